@@ -1,0 +1,1 @@
+"""Frozen CLIP: its weights, its tokenizer, and two towers that take prompts."""

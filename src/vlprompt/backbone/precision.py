@@ -1,0 +1,15 @@
+"""The one place that decides the dtype of the towers' matrix products.
+
+Learned parameters, the residual stream, logits and losses are float32 whatever is chosen here.
+"""
+
+from __future__ import annotations
+
+import torch
+
+
+def product_dtype(device: torch.device, setting: str) -> torch.dtype:
+    """`setting` is CoOp's PREC. float16 needs loss scaling, which the optimizer then turns on."""
+    if device.type != "cuda" or setting == "fp32":
+        return torch.float32
+    return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
