@@ -1,0 +1,1 @@
+"""Dataset readers, installed as `vlprompt.datasets`."""

@@ -1,0 +1,1 @@
+"""Samples, splits, views and the feature cache."""

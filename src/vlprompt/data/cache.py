@@ -1,0 +1,79 @@
+"""Frozen image features on disk: one checksummed file per entry, least recently used out first.
+
+Entries appear by renaming and are never changed, so processes share the folder without locks, and it can be
+deleted at any time. A cache that cannot be written slows a run down and does not stop it.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+from numpy.typing import NDArray
+
+from vlprompt.errors import Refusal
+from vlprompt.files import user_path, write_atomically
+
+DEFAULT_GB = 20
+SUFFIX = ".f32"
+
+
+def cache_folder() -> Path:
+    return user_path(os.environ.get("VLPROMPT_CACHE") or platformdirs.user_cache_dir("vlprompt"))
+
+
+class FeatureCache:
+    def __init__(self) -> None:
+        self.folder = cache_folder() / "features"
+        setting = os.environ.get("VLPROMPT_CACHE_GB") or DEFAULT_GB
+        try:
+            self.capacity = int(float(setting) * 1e9)
+        except (ValueError, OverflowError):
+            raise Refusal(f"VLPROMPT_CACHE_GB is {setting!r}. Give a number, or 0 for no cache.") from None
+        self._room = -math.inf  # bytes to write before the folder is measured again
+
+    def get(self, key: str) -> NDArray[np.float32] | None:
+        """The flat entry, or None if it is absent or damaged."""
+        path = self.folder / (key + SUFFIX)
+        content = b""
+        if self.capacity > 0:
+            with suppress(OSError):
+                content = path.read_bytes()
+                os.utime(path)
+        if content[:4] != _checksum(key, content[4:]):
+            return None
+        return np.frombuffer(content, np.float32, offset=4).copy()
+
+    def put(self, key: str, features: NDArray[np.float32]) -> None:
+        content = features.tobytes()
+        if len(content) > self.capacity:
+            return
+        with suppress(OSError):
+            write_atomically(self.folder / (key + SUFFIX), _checksum(key, content) + content, durable=False)
+            self._room -= len(content) + 4
+            if self._room < 0:
+                self._trim()
+
+    def _trim(self) -> None:
+        entries = []
+        for entry in os.scandir(self.folder):
+            if entry.name.endswith((SUFFIX, ".partial")):
+                with suppress(FileNotFoundError):
+                    entries.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
+        # Other processes write too, so measure again after each twentieth of the capacity.
+        self._room = self.capacity / 20
+        excess = sum(size for _, size, _ in entries) + self._room - self.capacity
+        for _, size, path in sorted(entries):
+            if excess <= 0:
+                break
+            Path(path).unlink(missing_ok=True)
+            excess -= size
+
+
+def _checksum(key: str, content: bytes) -> bytes:
+    return zlib.crc32(content, zlib.crc32(key.encode())).to_bytes(4, "little")

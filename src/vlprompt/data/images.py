@@ -1,0 +1,41 @@
+"""Image files to RGB."""
+
+from __future__ import annotations
+
+import os
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from vlprompt.errors import Refusal
+
+MAX_ASPECT = 1000  # the short side is scaled up before the crop, so a sliver would take gigabytes
+Source = str | os.PathLike[str] | Image.Image
+
+
+def read_rgb(source: Source, as_seen: bool) -> Image.Image:
+    """With `as_seen`, what a viewer shows. Without, what CoOp reads: no rotation, and alpha dropped."""
+    try:
+        if isinstance(source, Image.Image):
+            return _convert(source, as_seen)
+        with Image.open(source) as image:
+            return _convert(image, as_seen)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise Refusal(f"Cannot read the image {source}: {error}. Replace or remove it.") from None
+
+
+def _convert(image: Image.Image, as_seen: bool) -> Image.Image:
+    if max(image.size) > MAX_ASPECT * min(image.size):
+        raise ValueError(f"one side is more than {MAX_ASPECT} times the other")
+    image.load()
+    if as_seen:
+        if image.getexif().get(0x0112, 1) != 1:
+            image = ImageOps.exif_transpose(image) or image
+        if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these at 255
+            values = np.asarray(image, np.float32)
+            white = 65535 if image.mode.startswith("I;16") or values.max() > 255 else 255
+            white = 1 if image.mode == "F" and values.max() <= 1 else white
+            image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+        if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
