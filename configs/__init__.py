@@ -1,0 +1,1 @@
+"""Dataset and trainer recipes, installed as `vlprompt.configs`."""

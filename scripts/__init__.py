@@ -1,0 +1,1 @@
+"""The protocol scripts, installed as `vlprompt.scripts`."""

@@ -1,0 +1,59 @@
+"""The shipped configs, and which of them serves a trainer on a protocol and dataset."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from vlprompt.engine import config
+from vlprompt.engine.schema import Settings
+from vlprompt.files import read_yaml, user_path
+
+DEFAULT_RECIPE = "vit_b16"
+
+
+def shipped(folder: str) -> Path:
+    """Where "configs" or "scripts" is installed."""
+    return Path(import_module(f"vlprompt.{folder}").__path__[0])
+
+
+def find_config(name: str) -> Path:
+    """The user's file. A path under configs/ that is not here means the shipped one."""
+    path, parts = user_path(name), Path(name).parts
+    installed = shipped("configs").joinpath(*parts[1:])
+    return installed if not path.exists() and parts[:1] == ("configs",) and installed.is_file() else path
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A trainer's YAML file, and what its authors changed for one dataset."""
+
+    path: Path
+    overrides: Settings
+
+    def settings(self) -> Settings:
+        return _read(self.path) | self.overrides
+
+
+_read = cache(config.from_file)
+
+
+@cache
+def index(name: str) -> dict[str, Any]:
+    """One of the tables at the top of configs/."""
+    return dict(read_yaml(shipped("configs") / f"{name}.yaml"))
+
+
+def recipe_path(trainer: str, name: str) -> Path:
+    return shipped("configs") / "trainers" / trainer / f"{name}.yaml"
+
+
+def recipe_for(trainer: str, protocol: str, dataset: str, shots: int) -> Recipe:
+    """`protocol` is "base2new", "few-shot" or "transfer"; `dataset` is the key of the one trained on."""
+    rules = index("recipes").get(trainer, {})
+    cases = (f"{protocol} {dataset}", f"{protocol} {shots}", protocol, "default")
+    name = next((rules[case] for case in cases if case in rules), DEFAULT_RECIPE)
+    return Recipe(recipe_path(trainer, name), rules.get("overrides", {}).get(dataset, {}))

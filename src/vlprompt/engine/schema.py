@@ -1,0 +1,97 @@
+"""The config keys that belong to no method. Their names and meanings are Dassl's unless marked as ours."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+Settings = dict[str, Any]  # dotted keys to plain values
+
+# These decide what a run computes. INPUT defaults to CLIP's preprocessing, where Dassl's is ImageNet's.
+DECISIVE: Settings = {
+    "SEED": -1,
+    "TRAINER.NAME": "",
+    "MODEL.BACKBONE.NAME": "ViT-B/16",
+    "MODEL.INIT_WEIGHTS": "",
+    "DATASET.NAME": "",
+    "DATASET.NUM_SHOTS": -1,
+    "DATASET.SUBSAMPLE_CLASSES": "all",
+    "DATASET.VAL_SHOTS": 0,  # ours
+    "DATASET.TEMPLATE": "",  # ours
+    "DATALOADER.TRAIN_X.BATCH_SIZE": 32,
+    "INPUT.SIZE": [224, 224],
+    "INPUT.INTERPOLATION": "bicubic",
+    "INPUT.TRANSFORMS": ["random_resized_crop", "random_flip", "normalize"],
+    "INPUT.RRCROP_SCALE": [0.08, 1.0],
+    "INPUT.PIXEL_MEAN": [0.48145466, 0.4578275, 0.40821073],
+    "INPUT.PIXEL_STD": [0.26862954, 0.26130258, 0.27577711],
+    "OPTIM.NAME": "adam",
+    "OPTIM.LR": 3e-4,
+    "OPTIM.WEIGHT_DECAY": 5e-4,
+    "OPTIM.MOMENTUM": 0.9,
+    "OPTIM.SGD_DAMPNING": 0.0,
+    "OPTIM.SGD_NESTEROV": False,
+    "OPTIM.RMSPROP_ALPHA": 0.99,
+    "OPTIM.ADAM_BETA1": 0.9,
+    "OPTIM.ADAM_BETA2": 0.999,
+    "OPTIM.ADAM_EPS": 1e-8,  # ours
+    "OPTIM.MAX_EPOCH": 10,
+    "OPTIM.LR_SCHEDULER": "single_step",
+    "OPTIM.STEPSIZE": [-1],
+    "OPTIM.GAMMA": 0.1,
+    "OPTIM.WARMUP_EPOCH": -1,
+    "OPTIM.WARMUP_TYPE": "linear",
+    "OPTIM.WARMUP_CONS_LR": 1e-5,
+    "OPTIM.WARMUP_MIN_LR": 1e-5,
+    "TEST.SPLIT": "test",
+    "TEST.FINAL_MODEL": "last_step",
+    "TEST.EVALUATOR": "Classification",
+}
+
+# These may change between two starts of one run.
+NEUTRAL: Settings = {
+    "OUTPUT_DIR": "./output",
+    "RESUME": "",
+    "USE_CUDA": True,
+    "VERBOSE": True,
+    "VERSION": 1,
+    "DATASET.ROOT": "",
+    "DATALOADER.NUM_WORKERS": 4,
+    "DATALOADER.TEST.BATCH_SIZE": 32,
+    "TRAIN.PRINT_FREQ": 10,
+    "TRAIN.CHECKPOINT_FREQ": 0,
+    "TRAIN.MEMORY_GB": 0.0,  # ours
+    "TEST.NO_TEST": False,
+    "TEST.PER_CLASS_RESULT": False,
+    "TEST.COMPUTE_CMAT": False,
+    "TEST.EVERY_EPOCH": False,  # ours
+}
+
+# Any other value of these would change a Dassl run in a way that is not implemented.
+FIXED: Settings = {
+    "MODEL.BACKBONE.PRETRAINED": True,
+    "MODEL.HEAD.NAME": "",
+    "DATASET.SOURCE_DOMAINS": [],
+    "DATASET.TARGET_DOMAINS": [],
+    "DATALOADER.K_TRANSFORMS": 1,
+    "DATALOADER.TRAIN_X.SAMPLER": "RandomSampler",
+    "DATALOADER.TEST.SAMPLER": "SequentialSampler",
+    "INPUT.NO_TRANSFORM": False,
+    "OPTIM.STAGED_LR": False,
+    "OPTIM.WARMUP_RECOUNT": True,
+}
+
+CORE = DECISIVE | NEUTRAL | FIXED
+
+# CTX_INIT is a string in CoOp's checkouts and a bool in KgCoOp's, and yacs merges neither into the other.
+# Our recipes spell it INIT_WORDS, so that they load in both.
+WORDS, WORDS_ALIAS = ".CTX_INIT", ".INIT_WORDS"
+
+
+def is_decisive(key: str) -> bool:
+    return key not in NEUTRAL and key not in FIXED and not key.endswith(".PREC")
+
+
+def differing(ours: Mapping[str, Any], theirs: Mapping[str, Any], ignore: Iterable[str] = ()) -> list[str]:
+    """The keys that both have, with unequal values."""
+    return sorted(key for key in (ours.keys() & theirs.keys()).difference(ignore) if ours[key] != theirs[key])

@@ -1,0 +1,1 @@
+"""Whole protocols: planning, running and reporting them."""

@@ -1,0 +1,101 @@
+"""Fixtures: a tiny random CLIP, generated datasets, and the real ones where they are at hand."""
+
+import os
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+import trees
+from hypothesis import settings
+from plain import PlainClip
+from safetensors.torch import save_file
+from support import TINY, Runs
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)  # tiny tensors gain nothing from more, and subprocesses must round alike
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "cuda" in item.keywords and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+        if "slow" in item.keywords and not os.environ.get("VLPROMPT_SLOW"):
+            item.add_marker(pytest.mark.skip(reason="set VLPROMPT_SLOW=1 to run it"))
+
+
+@pytest.fixture(autouse=True)
+def _environment(request, tmp_path_factory, monkeypatch):
+    """A cache of the test's own, and the CPU unless the test is about a GPU."""
+    monkeypatch.setenv("VLPROMPT_CACHE", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    if "cuda" not in request.keywords:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    torch.manual_seed(0)
+    torch.set_num_threads(os.cpu_count() if "real" in request.keywords else 1)
+
+
+def random_clip(seed):
+    torch.manual_seed(seed)
+    model = PlainClip(**TINY)
+    for name, parameter in model.named_parameters():
+        if "ln_" in name or name.endswith("bias"):  # their defaults of 0 and 1 would hide a mix-up
+            parameter += 0.1 * torch.randn_like(parameter)
+    model.logit_scale.fill_(2.5)
+    return model
+
+
+@pytest.fixture(scope="session")
+def plain():
+    return random_clip(0)
+
+
+@pytest.fixture(scope="session")
+def backbone(plain, tmp_path_factory):
+    path = tmp_path_factory.mktemp("clip") / "tiny.safetensors"
+    save_file(plain.state_dict(), path)
+    return str(path)
+
+
+@pytest.fixture(scope="session")
+def other_backbone(tmp_path_factory):
+    path = tmp_path_factory.mktemp("clip") / "other.safetensors"
+    save_file(random_clip(1).state_dict(), path)
+    return str(path)
+
+
+@pytest.fixture(scope="session")
+def root(tmp_path_factory):
+    """All 15 benchmarks, small. Tests that change a dataset make their own."""
+    return trees.all_benchmarks(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture
+def runs(root, backbone, tmp_path):
+    return Runs(root, backbone, tmp_path)
+
+
+def from_environment(name, what):
+    if not os.environ.get(name):
+        pytest.skip(f"set {name} to {what}")
+    return Path(os.environ[name])
+
+
+@pytest.fixture(scope="session")
+def reference():
+    return from_environment("VLPROMPT_TEST_DATA", "the folder of real data and CoOp's reference values")
+
+
+@pytest.fixture(scope="session")
+def eurosat_root(reference, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("real")
+    with zipfile.ZipFile(reference / "eurosat.zip") as archive:
+        archive.extractall(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def hosts():
+    return from_environment("VLPROMPT_TEST_HOSTS", "a folder of CoOp-family checkouts (docs/testing.md)")

@@ -1,0 +1,98 @@
+"""Starting runs on the tiny CLIP, and looking at what they leave."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from vlprompt.cli import main
+from vlprompt.engine import checkpoint, command
+from vlprompt.engine.registry import methods
+
+REPOSITORY = Path(__file__).parents[1]
+TINY = {"text": (128, 3), "image": (128, 3), "patch": 8, "side": 32, "dim": 24}
+ALL_METHODS = sorted(methods())
+LEARNERS = [name for name in ALL_METHODS if methods()[name].learns]
+# What a method needs to fit three blocks and three epochs.
+FITTED = {
+    "EvoPrompt": {"FIRST_LAYER": 2, "DIM": 16, "RANK_EPOCHS": [2, 3]},
+    "MMTP": {"META_EPOCHS": 2, "TASKS": 3},
+    "MaPLe": {"PROMPT_DEPTH": 2},
+    "PromptSRC": {"PROMPT_DEPTH_VISION": 2, "PROMPT_DEPTH_TEXT": 2, "GPA_MEAN": 2},
+    "TCP": {"CLASS_LAYER": 2},
+    "MultiModalAdapter": {"ADAPTER_START": 2, "ADAPTER_END": 3},
+    "MMRL": {"REP_LAYERS": [2, 3], "REP_DIM": 16},
+}
+
+
+def tiny_options(backbone, *trainers):
+    options = {"MODEL.BACKBONE.NAME": backbone, "INPUT.SIZE": (32, 32), "OPTIM.MAX_EPOCH": 3}
+    options |= {"DATALOADER.TRAIN_X.BATCH_SIZE": 4, "DATALOADER.NUM_WORKERS": 1}
+    for trainer in trainers:
+        options |= {methods()[trainer].key(name): value for name, value in FITTED.get(trainer, {}).items()}
+    return options
+
+
+def pairs(options):
+    return [str(word) for pair in options.items() for word in pair]
+
+
+class Runs:
+    """Builds and runs `vlprompt train` commands. Options whose key has no dot go to the method's namespace."""
+
+    def __init__(self, root, backbone, folder):
+        self.root, self.backbone, self.folder = root, backbone, folder
+
+    def words(self, trainer, out="run", options=(), flags=(), dataset="eurosat", seed=1, root=None):
+        merged = tiny_options(self.backbone, trainer) | {"DATASET.NUM_SHOTS": 3, "DATASET.SUBSAMPLE_CLASSES": "base"}
+        merged |= {k if "." in k else methods()[trainer].key(k): v for k, v in dict(options).items()}
+        words = ["--root", root or self.root, "--trainer", trainer, "--output-dir", self.folder / out]
+        words += ["--dataset-config-file", f"configs/datasets/{dataset}.yaml"]
+        words += [] if seed is None else ["--seed", seed]
+        return [str(word) for word in (*words, *flags, *pairs(merged))]
+
+    def train(self, trainer, out="run", *args, **kwargs):
+        assert main(["train", *self.words(trainer, out, *args, **kwargs)]) == 0
+        return self.folder / out
+
+    def evaluate(self, trainer, model, out="new", options=(), flags=(), **kwargs):
+        options = {"DATASET.SUBSAMPLE_CLASSES": "new", **dict(options)}
+        return self.train(trainer, out, options, ["--eval-only", "--model-dir", model, *flags], **kwargs)
+
+    def trainer(self, *args, **kwargs):
+        return command.build_trainer(command.read_settings(command.parse(self.words(*args, **kwargs))))
+
+
+def refused(match):
+    """The command ends with one message and a status that is not 0."""
+    return pytest.raises(SystemExit, match=f"(?s)^vlprompt: .*{match}")
+
+
+def result(folder):
+    return json.loads((folder / "result.json").read_text())
+
+
+def weights(folder):
+    return checkpoint.read_from_run(folder, None)[1]["state_dict"]
+
+
+def assert_identical(a, b):
+    torch.testing.assert_close(dict(a), dict(b), rtol=0, atol=0)
+
+
+def assert_same_function(ours, theirs, inputs, tolerance=1e-5):
+    """Equal values, and equal gradients of a random projection of them."""
+    torch.testing.assert_close(ours, theirs, rtol=tolerance, atol=tolerance)
+    probe = torch.randn_like(ours)
+    gradients = [torch.autograd.grad(y, inputs, probe, retain_graph=True, materialize_grads=True) for y in (ours, theirs)]
+    for a, b in zip(*gradients):
+        assert (a - b).norm() <= 10 * tolerance * b.norm() + tolerance / 100
+
+
+def python(*words, check=True, **options):
+    done = subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True, **options)
+    assert not check or done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done

@@ -1,0 +1,1 @@
+"""One file per method, installed as `vlprompt.trainers`."""

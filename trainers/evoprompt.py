@@ -1,0 +1,196 @@
+"""EvoPrompt (arXiv 2603.09493). There is no official code: docs/methods.md says which choices are ours."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+from yacs.config import CfgNode
+
+from vlprompt.backbone.clip import Clip
+from vlprompt.backbone.prompts import Prompts
+from vlprompt.engine.classes import Classes, ClassList
+from vlprompt.engine.method import Batch, Losses, Method, State
+from vlprompt.engine.registry import register
+from vlprompt.engine.validate import require_choice
+from vlprompt.errors import require
+
+from .common import drift, random_vectors
+
+
+def rank_at(epoch: int, ranks: Sequence[int], drops: Sequence[int]) -> int:
+    """Eq. 10. `drops` are the epochs from which the second and later ranks hold; all count from 1."""
+    return ranks[sum(drop <= epoch for drop in drops)]
+
+
+def default_drops(shares: Sequence[float], epochs: int) -> list[int]:
+    return [math.ceil(Fraction(str(share)) * epochs) + 1 for share in shares]
+
+
+def geometric_loss(image: Tensor, text: Tensor) -> Tensor:
+    """Eq. 12, tr(cov(image) cov(text)) / 2 for [batch, dim] features, without forming a covariance."""
+    cross = (image - image.mean(0)) @ (text - text.mean(0)).T
+    return cross.square().sum() / (2 * max(1, len(image) - 1) ** 2)
+
+
+class Direction(nn.Module):
+    """One epoch's term of Eq. 9 for all layers of a tower. Of full rank, it has B alone."""
+
+    def __init__(self, layers: int, dim: int, width: int, rank: int | None, magnitude: float) -> None:
+        super().__init__()
+        self.magnitude = nn.Parameter(torch.full((layers,), magnitude))
+        self.a = nn.Parameter(random_vectors(layers, dim, rank)) if rank else None
+        self.b = nn.Parameter(random_vectors(layers, rank or dim, width))
+
+    def factors(self) -> tuple[Tensor, Tensor]:
+        """A [layers, dim, rank] and B [layers, rank, width], such that each A @ B has unit norm (Eq. 8)."""
+        if self.a is None:
+            identity = torch.eye(self.b.shape[1]).to(self.b).expand(len(self.b), -1, -1)
+            return identity, self.b / self.b.norm(dim=(1, 2), keepdim=True)
+        squared_norm = ((self.a.mT @ self.a) * (self.b @ self.b.mT)).sum((1, 2), keepdim=True)
+        return self.a, self.b * squared_norm.rsqrt()
+
+    def freeze(self) -> None:
+        for name, parameter in self.named_parameters():
+            parameter.requires_grad_(name == "magnitude")
+
+
+class Projector(nn.Module):
+    """Eq. 5 to 9 for one tower: the embedding [K, dim] to prompts [layers, K, width]."""
+
+    def __init__(self, opt: CfgNode, layers: int, width: int) -> None:
+        super().__init__()
+        self.opt, self.shape = opt, (layers, opt.DIM, width)
+        bound = opt.DIM**-0.5  # as nn.Linear
+        base = torch.empty(1 if opt.PROJECTOR == "shared" else layers, opt.DIM, width).uniform_(-bound, bound)
+        self.base = nn.Parameter(base, requires_grad=opt.TRAIN_SHARED)
+        self.directions: list[Direction] = nn.ModuleList()  # type: ignore[assignment]
+        if not opt.EVOLVE:
+            rank = opt.DIM if opt.FULL_RANK else opt.RANKS[0]
+            self.a = nn.Parameter(random_vectors(layers, opt.DIM, rank))
+            self.b = nn.Parameter(torch.zeros(layers, rank, width))  # as LoRA
+
+    def grow(self, rank: int) -> None:
+        """Freeze the newest direction and begin another."""
+        for direction in self.directions[-1:]:
+            direction.freeze()
+        self.directions.append(Direction(*self.shape, None if self.opt.FULL_RANK else rank, self.opt.MAGNITUDE_INIT))
+        self.__dict__.pop("history", None)
+
+    @cached_property
+    def history(self) -> tuple[list[Tensor], list[Tensor], Tensor]:
+        """The frozen factors side by side, so that any number cost one product, and each column's epoch."""
+        a, b = [], []
+        if frozen := [direction.factors() for direction in self.directions[:-1]]:
+            a, b = [torch.cat([f[0] for f in frozen], 2)], [torch.cat([f[1] for f in frozen], 1)]
+        epochs = [epoch for epoch, direction in enumerate(self.directions) for _ in range(direction.b.shape[1])]
+        return a, b, torch.tensor(epochs, device=self.base.device)
+
+    def forward(self, embedding: Tensor) -> Tensor:
+        prompts = (embedding @ self.base).expand(self.shape[0], -1, -1)
+        if not self.opt.EVOLVE:
+            return prompts + embedding @ self.a @ self.b
+        if not self.directions:
+            return prompts
+        (past_a, past_b, epochs), (a, b) = self.history, self.directions[-1].factors()
+        magnitudes = torch.stack([d.magnitude for d in self.directions], 1).index_select(1, epochs)
+        scales = magnitudes[:, None].split([factor.shape[2] for factor in (*past_a, a)], 2)
+        return sum(((embedding @ a * s) @ b for a, s, b in zip((*past_a, a), scales, (*past_b, b))), prompts)
+
+
+class Isolated(nn.Module):
+    """The ablation without a projector: free vectors for each layer."""
+
+    def __init__(self, opt: CfgNode, layers: int, width: int) -> None:
+        super().__init__()
+        self.prompts = nn.Parameter(random_vectors(layers, opt.N_CTX, width))
+
+    def forward(self, embedding: None) -> Tensor:
+        return self.prompts
+
+
+@register
+class EvoPrompt(Method):
+    """Deep prompts for both towers from one embedding, through a projector that gains a direction each epoch."""
+
+    namespace = "EVOPROMPT"
+    settings = {
+        "N_CTX": 5,  # K and l
+        "DIM": 512,  # d_r
+        "FIRST_LAYER": 6,  # J, counted from 1
+        "FGR_WEIGHT": 25.0,
+        "KCL_WEIGHT": 0.5,
+        "RANKS": [8, 6, 4],
+        "RANK_EPOCHS": [],  # mu and nu, counted from 1; if empty, they follow from RANK_SHARES
+        "RANK_SHARES": [0.3, 0.7],  # of MAX_EPOCH, after which the rank drops
+        "MAGNITUDE_INIT": 1.0,
+        "TRAIN_SHARED": True,
+        "PROJECTOR": "shared",  # or, for the ablations, "per_layer" or "none"
+        "FULL_RANK": False,
+        "EVOLVE": True,
+    }
+
+    def __init__(self, cfg: CfgNode, clip: Clip, classes: ClassList) -> None:
+        super().__init__(cfg, clip, classes)
+        opt = self.opt
+        self.require_range("FIRST_LAYER", 1, min(clip.text.depth, clip.vit.depth))
+        self.require_range("N_CTX", 1)
+        self.require_range("DIM", 1)
+        require_choice(self.key("PROJECTOR"), opt.PROJECTOR, ("shared", "per_layer", "none"))
+        self.drops = opt.RANK_EPOCHS or default_drops(opt.RANK_SHARES, cfg.OPTIM.MAX_EPOCH)[: len(opt.RANKS) - 1]
+        require(
+            len(opt.RANKS) == len(self.drops) + 1
+            and all(type(number) is int and number >= 1 for number in (*opt.RANKS, *self.drops))
+            and list(self.drops) == sorted(self.drops),
+            f"{self.key('RANKS')} needs ranks of 1 or more, and RANK_EPOCHS (or RANK_SHARES) one rising epoch for "
+            f"each rank after the first. They are {opt.RANKS} and {self.drops}.",
+        )
+        self.needs_frozen_images = bool(opt.KCL_WEIGHT)
+        source = Isolated if opt.PROJECTOR == "none" else Projector
+        self.embedding = nn.Parameter(random_vectors(opt.N_CTX, opt.DIM)) if source is Projector else None
+        self.text = source(opt, clip.text.depth - opt.FIRST_LAYER + 1, clip.text.width)
+        self.image = source(opt, clip.vit.depth - opt.FIRST_LAYER + 1, clip.vit.width)
+
+    def _evolving(self) -> dict[str, Projector]:
+        return {name: p for name, p in self.named_children() if isinstance(p, Projector) and self.opt.EVOLVE}
+
+    def _prompts(self, source: nn.Module) -> Prompts:
+        return Prompts(layers=dict(enumerate(source(self.embedding), self.opt.FIRST_LAYER - 1)), insert=True)
+
+    def text_prompts(self, classes: Classes) -> Prompts:
+        return self._prompts(self.text)
+
+    def image_prompts(self) -> Prompts:
+        return self._prompts(self.image)
+
+    def losses(self, batch: Batch, text: Tensor, logits: Tensor) -> Losses:
+        """Eq. 14."""
+        losses, image = super().losses(batch, text, logits), batch.images.features
+        losses["fgr"] = self.opt.FGR_WEIGHT * geometric_loss(image, text.index_select(0, batch.labels))
+        if self.opt.KCL_WEIGHT:  # Eq. 13
+            constancy = drift(image, batch.images.frozen) + drift(text, batch.classes.anchors)
+            losses["kcl"] = self.opt.KCL_WEIGHT * constancy / 2
+        return losses
+
+    def start_epoch(self, epoch: int) -> None:
+        for projector in self._evolving().values():
+            projector.grow(rank_at(epoch + 1, self.opt.RANKS, self.drops))
+
+    def end_epoch(self, epoch: int) -> dict[str, float]:
+        """Each direction's magnitude, as the mean over layers (Fig. 4a)."""
+        return {
+            f"magnitude/{tower}/{number}": direction.magnitude.mean().item()
+            for tower, projector in self._evolving().items()
+            for number, direction in enumerate(projector.directions, 1)
+        }
+
+    def restore(self, state: State) -> None:
+        for tower, projector in self._evolving().items():
+            del projector.directions[:]
+            while (b := state.get(f"{tower}.directions.{len(projector.directions)}.b")) is not None:
+                projector.grow(b.shape[1])
+        super().restore(state)

@@ -1,0 +1,206 @@
+"""MMTP: Sun et al., "Meta-learning-based Multi-Textual Prompt Tuning for Visual-Language Models", ICASSP 2025.
+
+There is no official code: docs/methods.md says which choices are ours.
+"""
+
+from __future__ import annotations
+
+import math
+import random
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from yacs.config import CfgNode
+
+from vlprompt.backbone import tokens
+from vlprompt.backbone.clip import Clip
+from vlprompt.backbone.prompts import Prompts
+from vlprompt.engine.classes import Classes, ClassList
+from vlprompt.engine.encoder import Images
+from vlprompt.engine.method import Batch, Draw, Method, Outcome
+from vlprompt.engine.registry import register
+from vlprompt.engine.validate import require_choice, require_template
+from vlprompt.errors import require
+
+from .common import context_row, drift, random_vectors, word_vectors
+from .kgcoop import TEMPLATES
+
+
+class Side(NamedTuple):
+    """Some of a batch's images, scored among some classes. A batch's plan is one side, or support and query."""
+
+    images: slice
+    among: list[int] | None = None  # sorted; None is all classes
+
+
+def similarity_loss(probabilities: Tensor) -> Tensor:
+    """Eq. 6 for [prompts, images, classes]: the mean cosine over images and pairs of prompts."""
+    unit, count = F.normalize(probabilities, dim=-1), len(probabilities)
+    cosines = torch.einsum("pic,qic->pq", unit, unit) / unit.shape[1]
+    return cosines.triu(1).sum() / max(1, math.comb(count, 2))
+
+
+@register
+class MMTP(Method):
+    """Several contexts, trained on random sets of classes and then by meta-learning."""
+
+    namespace = "MMTP"
+    settings = {
+        "N_PROMPTS": 3,
+        "N_CTX": 8,
+        "PHRASES": [],  # one per prompt, of equal length in tokens; if empty, the contexts are random
+        "SIM_WEIGHT": 1.0,
+        "KG_WEIGHT": 8.0,
+        "KG_DISTANCE": "cosine",  # or "squared": Eq. 7 as printed, which is twice that
+        "ANCHOR": "",  # if empty, KgCoOp's template for the dataset
+        "RANDOM_CLASSES": True,
+        "META_EPOCHS": 4,  # the last of OPTIM.MAX_EPOCH
+        "TASKS": 25,  # per epoch
+        "TASKS_PER_UPDATE": 1,
+        "TASK_SPLIT": "classes",  # or "images", for domain generalisation
+        "INNER_LR": 1e-3,
+        "OUTER_LR": 3.5e-3,
+        "OUTER_OPTIM": "sgd",
+        "SECOND_ORDER": True,
+        "TEST_PROMPT": 0,  # 0 averages all prompts; 1, 2, ... tests with one
+    }
+    test_settings = ("TEST_PROMPT",)
+
+    def __init__(self, cfg: CfgNode, clip: Clip, classes: ClassList) -> None:
+        super().__init__(cfg, clip, classes)
+        opt = self.opt
+        for name in ("N_PROMPTS", "N_CTX", "TASKS", "TASKS_PER_UPDATE"):
+            self.require_range(name, 1)
+        for name in ("META_EPOCHS", "INNER_LR", "OUTER_LR"):
+            self.require_range(name, 0)
+        self.require_range("TEST_PROMPT", 0, opt.N_PROMPTS)
+        require_choice(self.key("KG_DISTANCE"), opt.KG_DISTANCE, ("cosine", "squared"))
+        require_choice(self.key("TASK_SPLIT"), opt.TASK_SPLIT, ("classes", "images"))
+        require_choice(self.key("OUTER_OPTIM"), opt.OUTER_OPTIM, ("sgd", "adam"))
+        require_template(opt.ANCHOR or "{}")
+        phrases = [word_vectors(clip, str(phrase)) for phrase in opt.PHRASES]
+        require(
+            not phrases or (len(phrases) == opt.N_PROMPTS and len({*map(len, phrases)}) == 1),
+            f"{self.key('PHRASES')} needs {opt.N_PROMPTS} phrases of one length in tokens, "
+            f"and has lengths {[*map(len, phrases)]}.",
+        )
+        context = torch.stack(phrases) if phrases else random_vectors(opt.N_PROMPTS, opt.N_CTX, clip.text.width)
+        self.ctx = nn.Parameter(context)
+        self.first_meta_epoch = cfg.OPTIM.MAX_EPOCH - opt.META_EPOCHS
+
+    def extra_repr(self) -> str:
+        return f"{len(self.ctx)} prompts of {self.ctx.shape[1]} context tokens"
+
+    def row(self, name: str, classes: ClassList) -> tokens.Row:
+        return context_row(self.ctx.shape[1], name)
+
+    def anchor_templates(self, classes: ClassList) -> list[str]:
+        return [self.opt.ANCHOR or classes.template_among(TEMPLATES)]
+
+    def text_prompts(self, classes: Classes) -> Prompts:
+        chosen = self.opt.TEST_PROMPT
+        return Prompts(context=(self.ctx[chosen - 1 : chosen] if chosen else self.ctx)[:, None])
+
+    def scorer(self, classes: Classes) -> Callable[[Images], Tensor]:
+        """Eq. 9: the logarithm of the prompts' mean probability."""
+        each = super().scorer(classes)
+
+        def score(images: Images) -> Tensor:
+            logits = each(images)
+            return logits.log_softmax(-1).logsumexp(0) - math.log(len(logits))
+
+        return score
+
+    def objective(self, context: Tensor, batch: Batch, side: Side, second_order: bool = False) -> Outcome:
+        """Eq. 8 at `context` [prompts, n, width], over the side's own classes."""
+        classes, labels, anchors = batch.classes, batch.labels[side.images], batch.classes.anchors
+        text = classes.encode(Prompts(context=context[:, None]), side.among, second_order)
+        if side.among is not None:
+            among = classes.indices(side.among)
+            labels, anchors = torch.searchsorted(among, labels), anchors[among]
+        logits = self.logits(batch.images.features[side.images], text)  # [prompts, images, classes]
+        probabilities = logits.softmax(-1)
+        losses = {
+            "ce": F.cross_entropy(logits.flatten(0, 1), labels.repeat(len(context))),
+            "sim": self.opt.SIM_WEIGHT * similarity_loss(probabilities),
+            "kg": self.opt.KG_WEIGHT * (2 if self.opt.KG_DISTANCE == "squared" else 1) * drift(text, anchors),
+        }
+        return Outcome(losses, probabilities.mean(0), labels)
+
+    def forward(self, batch: Batch) -> Outcome:
+        """A plain step, or Eq. 11's loss on the query after one step on the support."""
+        *supports, query = batch.plan or [Side(slice(None))]
+        context: Tensor = self.ctx
+        for support in supports:
+            # Even to first order this gradient is taken in full precision, since no loss scaling covers it.
+            losses = self.objective(context, batch, support, second_order=True).losses
+            (gradient,) = torch.autograd.grad([*losses.values()], context, create_graph=self.opt.SECOND_ORDER)
+            context = context - self.opt.INNER_LR * gradient
+        return self.objective(context, batch, query)
+
+    def check_training(self, labels: Sequence[int]) -> None:
+        opt, counts = self.opt, Counter(labels)
+        require(
+            self.first_meta_epoch > 0,
+            f"OPTIM.MAX_EPOCH ({self.cfg.OPTIM.MAX_EPOCH}) covers both of MMTP's stages, so it must be more than "
+            f"{self.key('META_EPOCHS')} ({opt.META_EPOCHS}). Change either.",
+        )
+        if opt.META_EPOCHS and opt.TASK_SPLIT == "classes":
+            require(
+                len(counts) >= 4,
+                f"MMTP's tasks split the classes in two, which needs 4 or more, not {len(counts)}. "
+                f"Add classes, or set {self.key('TASK_SPLIT')} images.",
+            )
+        elif opt.META_EPOCHS:
+            require(
+                min(counts.values()) >= 2,
+                f"With {self.key('TASK_SPLIT')} images, every class needs 2 or more shots. "
+                "Add shots, or split by classes.",
+            )
+
+    def stages(self) -> list[CfgNode]:
+        first, second = self.cfg.OPTIM.clone(), self.cfg.OPTIM.clone()
+        first.MAX_EPOCH = self.first_meta_epoch
+        second.update(NAME=self.opt.OUTER_OPTIM, LR=self.opt.OUTER_LR, MAX_EPOCH=self.opt.META_EPOCHS)
+        second.update(LR_SCHEDULER="cosine", WARMUP_EPOCH=0)
+        return [first, second]
+
+    def draws(self, epoch: int, labels: Sequence[int], generator: random.Random) -> list[Draw]:
+        if epoch < self.first_meta_epoch and not self.opt.RANDOM_CLASSES:
+            return super().draws(epoch, labels, generator)
+        size, images = self.cfg.DATALOADER.TRAIN_X.BATCH_SIZE, defaultdict(list)
+        for index, label in enumerate(labels):
+            images[label].append(index)
+        classes = sorted(images)
+
+        def of_classes(among: list[int]) -> tuple[list[int], list[int] | None]:
+            return [index for label in among for index in images[label]], sorted(among)
+
+        def draw(*pools: tuple[list[int], list[int] | None], update: bool = True) -> Draw:
+            indices: list[int] = []
+            sides = []
+            for pool, among in pools:
+                first = len(indices)
+                indices += generator.sample(pool, min(size, len(pool)))
+                sides.append(Side(slice(first, len(indices)), among))
+            return Draw(indices, sides, update)
+
+        def halves(items: list[int]) -> tuple[list[int], list[int]]:
+            mixed, half = generator.sample(items, len(items)), (len(items) + generator.randrange(2)) // 2
+            return mixed[:half], mixed[half:]
+
+        def task(number: int) -> Draw:
+            update = number % self.opt.TASKS_PER_UPDATE == 0 or number == self.opt.TASKS
+            if self.opt.TASK_SPLIT == "classes":
+                return draw(*map(of_classes, halves(classes)), update=update)
+            parts = zip(*(halves(images[label]) for label in classes))
+            return draw(*(([index for part in side for index in part], None) for side in parts), update=update)
+
+        if epoch >= self.first_meta_epoch:
+            return [task(number) for number in range(1, self.opt.TASKS + 1)]
+        counts = [generator.randint(2, len(classes)) for _ in range(max(1, len(labels) // size))]
+        return [draw(of_classes(generator.sample(classes, count))) for count in counts]
