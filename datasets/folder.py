@@ -35,7 +35,11 @@ def _divide(classes: ByClass) -> dict[str, ByClass]:
         paths = sorted(paths, key=lambda path: digest(unicodedata.normalize("NFC", Sample(path, 0).key)))
         train = (len(paths) + 1) // 2
         val = train + len(paths) // 5
-        parts["train"][name], parts["val"][name], parts["test"][name] = paths[:train], paths[train:val], paths[val:]
+        parts["train"][name], parts["val"][name], parts["test"][name] = (
+            paths[:train],
+            paths[train:val],
+            paths[val:],
+        )
     return parts
 
 

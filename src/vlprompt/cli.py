@@ -1,4 +1,144 @@
+"""The `vlprompt` command. Each subcommand imports what it needs, so that most start without torch."""
+
+from __future__ import annotations
+
+import argparse
+import json
 import sys
+from collections.abc import Sequence
+
+from vlprompt import __version__
 from vlprompt.engine import command
-def main(argv=None):
-    command.run(command.parse((argv or sys.argv[1:])[1:]))
+from vlprompt.errors import exit_on_refusal, require
+from vlprompt.experiments import protocols
+from vlprompt.files import user_path
+
+
+def _train(args: argparse.Namespace) -> int:
+    command.run(args)
+    return 0
+
+
+def _run(args: argparse.Namespace) -> int:
+    from vlprompt.experiments.sweep import sweep
+
+    return sweep(args)
+
+
+def _report(args: argparse.Namespace) -> int:
+    from vlprompt.experiments.report import Report
+
+    report = Report([user_path(folder) for folder in args.folders], not args.no_published)
+    require(
+        report.entries,
+        "\n".join([f"There are no finished runs in {', '.join(args.folders)}.", *report.notes]),
+    )
+    if args.plots:
+        from vlprompt.experiments.plots import draw
+
+        for path in draw(report, user_path(args.plots), args.baseline):
+            print(f"Wrote {path}", file=sys.stderr)
+    sys.stdout.write(report.render(args.format))
+    return 0
+
+
+def _data(args: argparse.Namespace) -> int:
+    from vlprompt.data.check import check_all
+    from vlprompt.engine.registry import datasets, find_dataset
+
+    root, chosen = user_path(args.root), [find_dataset(name) for name in args.names]
+    if args.action == "check":
+        benchmarks = [dataset for dataset in datasets().values() if dataset.test_sizes]
+        return 0 if check_all(chosen or benchmarks, root, args.decode, all_needed=bool(chosen)) else 1
+    from vlprompt.data.download import download
+
+    require(chosen, "Name the datasets to download, as in `vlprompt data download eurosat dtd --root DATA`.")
+    for dataset in chosen:
+        download(dataset, root, user_path(args.source) if args.source else None)
+    return 0
+
+
+def _predict(args: argparse.Namespace) -> int:
+    from vlprompt.predict import Classifier, expand
+
+    command.keep_freed_memory()
+    paths = expand(args.images)
+    options = {"template": args.template, "epoch": args.load_epoch, "backbone": args.backbone}
+    rows = list(zip(paths, Classifier(args.run_dir, args.classes, **options).predict(paths, args.top)))
+    if args.json:
+        listed = [{"image": p, "classes": [{"name": n, "probability": v} for n, v in best]} for p, best in rows]
+        print(json.dumps(listed, indent=1))
+    else:
+        for path, best in rows:
+            print(path, *(f"{name} {100 * probability:.1f}%" for name, probability in best), sep="\t")
+    return 0
+
+
+def _configs(args: argparse.Namespace) -> int:
+    from vlprompt.engine.recipes import copy_out
+
+    written, kept = copy_out(user_path(args.folder))
+    print(f"Wrote {len(written)} files under {user_path(args.folder)}, and left {len(kept)} that were there.")
+    return 0
+
+
+def _demo(args: argparse.Namespace) -> int:
+    from vlprompt.experiments.demo import demo
+
+    demo(args.opts)
+    return 0
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("vlprompt", description="Prompt tuning of CLIP.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(name: str, function: object, text: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=text, description=text)
+        sub.set_defaults(function=function)
+        return sub
+
+    sub = add("demo", _demo, "tune real CLIP on handwritten digits, in a few minutes")
+    sub.add_argument("opts", nargs="*", metavar="KEY VALUE", help="config overrides")
+
+    command.add_arguments(add("train", _train, "train or evaluate one model, with the flags of CoOp's train.py"))
+    protocols.add_arguments(add("run", _run, "run a whole protocol over trainers, datasets and seeds"))
+
+    sub = add("report", _report, "tabulate runs, ours or CoOp's, beside the published figures")
+    sub.add_argument("folders", nargs="*", default=["output"], metavar="FOLDER", help="default: output")
+    sub.add_argument("--format", default="table", choices=("table", "markdown", "latex", "csv", "json"))
+    sub.add_argument("--no-published", action="store_true", help="leave out the published rows")
+    sub.add_argument("--plots", metavar="DIR", help="also draw plots into this folder")
+    sub.add_argument("--baseline", default="ZeroshotCLIP", help="the row that the gain plots compare with")
+
+    sub = add("data", _data, "check or download datasets")
+    sub.add_argument("action", choices=("check", "download"))
+    sub.add_argument("names", nargs="*", metavar="NAME", help="such as eurosat; check takes all by default")
+    sub.add_argument("--root", required=True, help="the folder that holds the datasets")
+    sub.add_argument("--decode", action="store_true", help="check: also decode every image")
+    sub.add_argument("--source", help="download: your copy of ImageNet, or a dataset's zip file")
+
+    sub = add("predict", _predict, "classify images with a trained run")
+    sub.add_argument("run_dir", metavar="RUN_DIR")
+    sub.add_argument("images", nargs="+", metavar="IMAGE", help="files or folders")
+    sub.add_argument("--classes", nargs="+", metavar="NAME", help="default: the training classes")
+    sub.add_argument("--template", help='such as "a photo of a {}."; default: the run\'s')
+    sub.add_argument("--top", type=int, default=3, help="names per image (default: 3)")
+    sub.add_argument("--load-epoch", type=int, help="default: the run's final model")
+    sub.add_argument("--backbone", help="where the run's weights file is now, if it has moved")
+    sub.add_argument("--json", action="store_true")
+
+    sub = add("configs", _configs, "copy the recipes and scripts into a folder, overwriting nothing")
+    sub.add_argument("folder", metavar="DIR")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    try:
+        with exit_on_refusal():
+            return int(args.function(args))
+    except KeyboardInterrupt:
+        print("\nvlprompt: interrupted. The same command goes on from here.", file=sys.stderr)
+        return 130

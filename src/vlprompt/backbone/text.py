@@ -60,7 +60,8 @@ class TextTower:
         words = self.embed(ids.clip(0).tolist()) * torch.from_numpy(ids >= 0)[:, None]
         embedded = self._place(words + self._positions[torch.from_numpy(position)])[None]
         places = np.flatnonzero(ids < 0)
-        return PackedText(packing, embedded, *map(packing.tensor, (places, row[places], -1 - ids[places])))
+        slot_places, slot_rows, slot_numbers = map(packing.tensor, (places, row[places], -1 - ids[places]))
+        return PackedText(packing, embedded, slot_places, slot_rows, slot_numbers)
 
     def __call__(self, text: PackedText, prompts: Prompts, dtype: torch.dtype) -> Tensor:
         """Features [groups, rows, dim], not normalised. There is one group unless the context has more."""

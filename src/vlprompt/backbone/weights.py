@@ -139,7 +139,7 @@ def is_torchscript(path: Path) -> bool:
 def _read(path: Path, **architecture: Any) -> Weights:
     try:
         if path.suffix == ".safetensors":
-            state = load_file(path)
+            state: Any = load_file(path)
         elif is_torchscript(path):
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # TorchScript is deprecated, but it is what OpenAI ships

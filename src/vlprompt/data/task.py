@@ -40,6 +40,10 @@ class Task:
         return samples
 
 
+def require_class_count(count: int) -> None:
+    require(count <= MAX_CLASSES, f"There are {count:,} classes, and the limit is {MAX_CLASSES:,}.")
+
+
 def few_shot_task(
     dataset: Dataset, shots: int, val_shots: int, seed: int, classes: str, log: Callable[[str], None]
 ) -> Task:
@@ -48,7 +52,7 @@ def few_shot_task(
     A split is listed only when it is asked for, so an evaluation never walks ImageNet's training tree.
     """
     names = dataset.classnames()
-    require(len(names) <= MAX_CLASSES, f"{dataset.title} has {len(names):,} classes; the limit is {MAX_CLASSES:,}.")
+    require_class_count(len(names))
     labels = kept_labels(len(names), classes if "train" in dataset.splits else "all")
     require(labels, f"{dataset.title} has no {classes} classes.")
     whole = cache(dataset.read)
@@ -87,5 +91,8 @@ def stat_images(samples: Sequence[Sample]) -> list[os.stat_result]:
         else:
             if not found[-1].st_size:
                 bad.append(path)
-    require(not bad, f"{len(bad):,} of {len(samples):,} images are missing or empty: {some(bad, 3)}. Restore them.")
+    require(
+        not bad,
+        f"{len(bad):,} of {len(samples):,} images are missing or empty: {some(bad, 3)}. Restore them.",
+    )
     return found

@@ -63,7 +63,9 @@ class Views:
         return image.resize((width, height), Image.Resampling[self.interpolation.upper()])
 
 
-def crop_box(width: int, height: int, scale: tuple[float, float], generator: random.Random) -> tuple[int, int, int, int]:
+def crop_box(
+    width: int, height: int, scale: tuple[float, float], generator: random.Random
+) -> tuple[int, int, int, int]:
     """A box with the distribution of torchvision's RandomResizedCrop, which cannot take a generator."""
     for _ in range(10):
         area = width * height * generator.uniform(*scale)

@@ -54,7 +54,10 @@ def read_from_run(run: Path, epoch: int | None) -> tuple[Path, Checkpoint]:
     if epoch is None and best and not saved:
         return best, read(best)
     require(saved, f"{run} holds no checkpoint. Give the output folder of a training run.")
-    require(epoch is None or epoch in saved, f"{run} has no checkpoint of epoch {epoch}, only of {some([*saved])}.")
+    require(
+        epoch is None or epoch in saved,
+        f"{run} has no checkpoint of epoch {epoch}, only of {some([*saved])}.",
+    )
     path = saved[max(saved) if epoch is None else epoch]
     checkpoint = read(path)
     if epoch is not None:

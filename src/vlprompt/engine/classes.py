@@ -39,9 +39,12 @@ class ClassList:
 
 
 class Classes:
-    """A `ClassList` bound to a method. `trained` says that it is the list which the method was trained on."""
+    """A `ClassList` bound to a method.
 
-    def __init__(self, listed: ClassList, method: Method, encoder: Encoder, trained: bool) -> None:
+    `trained` says whether it is the list that the method was trained on. Another project's checkpoint does not tell.
+    """
+
+    def __init__(self, listed: ClassList, method: Method, encoder: Encoder, trained: bool | None) -> None:
         self.listed, self.trained = listed, trained
         self._method, self._encoder = method, encoder
         self._texts = self._checked([method.row(name, listed) for name in listed.names])

@@ -53,7 +53,8 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
 
 def read_settings(args: argparse.Namespace) -> Settings:
     """Later wins: defaults, the dataset's file, the trainer's file, flags, pairs."""
-    defaults, dataset = all_defaults(), {}
+    defaults = all_defaults()
+    dataset: Settings = {}
     if name := args.dataset_config_file:
         path = find_config(name)
         bare = not path.is_file() and not path.suffix

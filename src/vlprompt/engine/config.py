@@ -19,7 +19,13 @@ from vlprompt.engine.schema import WORDS, WORDS_ALIAS, Settings
 from vlprompt.errors import Refusal, require, unknown
 from vlprompt.files import read_yaml
 
-KINDS = {bool: "True or False", int: "a whole number", float: "a number", str: "text in quotes", list: "a list"}
+KINDS = {
+    bool: "True or False",
+    int: "a whole number",
+    float: "a number",
+    str: "text in quotes",
+    list: "a list",
+}
 
 
 def flatten(node: Mapping[str, Any], prefix: str = "") -> Settings:
@@ -58,11 +64,6 @@ def from_pairs(words: Sequence[str]) -> Settings:
     require(not flags, f"{' '.join(flags)} must come before the KEY VALUE pairs.")
     require(len(words) % 2 == 0, f"Overrides come in KEY VALUE pairs, and these do not: {list(words)}.")
     return dict(zip(words[::2], words[1::2]))
-
-
-def to_pairs(settings: Settings) -> list[str]:
-    """Words that both `from_pairs` and yacs read back as the same values."""
-    return [word for key, value in settings.items() for word in (key, repr(value))]
 
 
 def merge(settings: Settings, *layers: Settings) -> Settings:

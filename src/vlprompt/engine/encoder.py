@@ -73,8 +73,7 @@ class Encoder:
         limit = self._limit(token_bytes)
         if (share_slots, limit) not in texts.packed:
             texts.packed[share_slots, limit] = [
-                (rows, tower.pack(texts.rows[rows], share_slots))
-                for rows in _chunks(texts.rows, share_slots, limit)
+                (rows, tower.pack(texts.rows[rows], share_slots)) for rows in _chunks(texts.rows, share_slots, limit)
             ]
         chunks = texts.packed[share_slots, limit]
 

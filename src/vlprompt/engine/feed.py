@@ -52,7 +52,10 @@ class Feed:
             CACHE_VERSION,
             (weights.fingerprint, stat.st_size, stat.st_mtime_ns),
             (model.cfg.INPUT.PIXEL_MEAN, model.cfg.INPUT.PIXEL_STD),
-            (str(model.encoder.dtype), torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"),
+            (
+                str(model.encoder.dtype),
+                torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+            ),
             (torch.__version__, PIL.__version__),
         )
 
@@ -65,7 +68,8 @@ class Feed:
         views = replace(self._model.views(images.as_seen), augmentation=how)
         if self._model.image_tower_is_frozen:
             features = self.frozen(images, views)
-            name, inputs = "features", iter(features[upload(torch.tensor(d.indices), device)] for d in draws)
+            name = "features"
+            inputs: Iterator[Tensor] = (features[upload(torch.tensor(d.indices), device)] for d in draws)
         else:
             batches = ([images.samples[i] for i in draw.indices] for draw in draws)
             name, inputs = "img", self._loader.stream(views, batches)

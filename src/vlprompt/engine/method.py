@@ -58,6 +58,8 @@ class Method(nn.Module):
         other_settings: keys outside of that node, in full.
         unread_settings: keys that its official configs may set and that change nothing.
         test_settings: the keys of `settings` that an evaluation may change.
+        templates: by DATASET.NAME, its authors' anchor templates where they are not CoOp's.
+        learns: False for a method that is only evaluated.
         needs_frozen_images: the losses read `batch.images.frozen`.
         class_specific: what it learns is of no use for other classes.
         averages_unit_anchors: each anchor template's features are normalised before they are averaged.
@@ -69,6 +71,7 @@ class Method(nn.Module):
     other_settings: ClassVar[Settings] = {}
     unread_settings: ClassVar[Settings] = {}
     test_settings: ClassVar[tuple[str, ...]] = ()
+    templates: ClassVar[dict[str, str]] = {}
     learns: ClassVar[bool] = True
     needs_frozen_images: bool = False
     class_specific: bool = False
@@ -99,7 +102,7 @@ class Method(nn.Module):
 
     def anchor_templates(self, classes: ClassList) -> list[str]:
         """The templates behind `Classes.anchors`."""
-        return [classes.template]
+        return [classes.template_among(self.templates)]
 
     def text_prompts(self, classes: Classes) -> Prompts:
         return Prompts()
@@ -148,7 +151,10 @@ class Method(nn.Module):
 
     def draws(self, epoch: int, labels: Sequence[int], generator: random.Random) -> list[Draw]:
         """An epoch's batches: a shuffle, less a short last batch unless it is the only one."""
-        order, size = generator.sample(range(len(labels)), len(labels)), self.cfg.DATALOADER.TRAIN_X.BATCH_SIZE
+        order, size = (
+            generator.sample(range(len(labels)), len(labels)),
+            self.cfg.DATALOADER.TRAIN_X.BATCH_SIZE,
+        )
         return [Draw(indices) for indices in batched(order, size)[: max(1, len(order) // size)]]
 
     def end_epoch(self, epoch: int) -> dict[str, float]:

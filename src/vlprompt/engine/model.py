@@ -93,7 +93,10 @@ class Model:
             classes = ClassList(**description["classes"])
         model = cls(settings, classes, device)
         model.load(path, checkpoint, classes, log)
-        model.description = description or model.description | {"assumed": True, "epoch": checkpoint.get("epoch")}
+        model.description = description or model.description | {
+            "assumed": True,
+            "epoch": checkpoint.get("epoch"),
+        }
         return model
 
     def load(self, path: Path, checkpoint: Checkpoint, classes: ClassList, log: Callable[[str], None]) -> None:
@@ -108,7 +111,7 @@ class Model:
                 "Set MODEL.BACKBONE.NAME to those.",
             )
         else:
-            self._check_start_token(path, state.get("token_prefix"))
+            self._check_start_token(path, state.get("token_prefix", state.get("prompt_learner.token_prefix")))
             log(f"{path} does not say how it was trained. Assuming {trainer} on {self.clip.name}, as configured.")
         try:
             self.method.restore(state if description else self.method.from_official(state, classes))
@@ -119,7 +122,7 @@ class Model:
             ) from None
         self.method.to(self.device)
         if description:
-            self._require_usable(ClassList(**description["classes"]), classes)
+            self.require_usable(description["classes"]["names"] == classes.names)
 
     def _check_start_token(self, path: Path, stored: Tensor | None) -> None:
         """CoOp's family saves the start token's embedding once per class, which gives its backbone away."""
@@ -130,17 +133,17 @@ class Model:
                 f"{path} was learned on another backbone than {self.clip.name}. Set MODEL.BACKBONE.NAME to that.",
             )
 
-    def _require_usable(self, trained: ClassList, classes: ClassList) -> None:
+    def require_usable(self, same_classes: bool) -> None:
         require(
-            not self.method.class_specific or trained.names == classes.names,
+            same_classes or not self.method.class_specific,
             "A class-specific context can only score the classes that it was trained on. Train with CSC False.",
         )
 
     def bind(self, classes: ClassList) -> Classes:
         trained = ClassList(**self.description["classes"])
-        self._require_usable(trained, classes)
+        self.require_usable(trained.names == classes.names)
         same = (trained.dataset, trained.names) == (classes.dataset, classes.names)
-        return Classes(classes, self.method, self.encoder, trained=same)
+        return Classes(classes, self.method, self.encoder, None if self.description.get("assumed") else same)
 
     def views(self, as_seen: bool) -> Views:
         return Views(self.clip.image.resolution, self.settings["INPUT.INTERPOLATION"], as_seen)

@@ -37,7 +37,10 @@ def build_optimizer(optim: CfgNode, parameters: list[Tensor]) -> torch.optim.Opt
     if optim.NAME == "rmsprop":
         return torch.optim.RMSprop(**common, momentum=optim.MOMENTUM, alpha=optim.RMSPROP_ALPHA)
     return (torch.optim.AdamW if optim.NAME == "adamw" else torch.optim.Adam)(
-        **common, betas=(optim.ADAM_BETA1, optim.ADAM_BETA2), eps=optim.ADAM_EPS, amsgrad=optim.NAME == "amsgrad"
+        **common,
+        betas=(optim.ADAM_BETA1, optim.ADAM_BETA2),
+        eps=optim.get("ADAM_EPS", 1e-8),
+        amsgrad=optim.NAME == "amsgrad",
     )
 
 

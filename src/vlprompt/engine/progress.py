@@ -20,7 +20,9 @@ from vlprompt.errors import Refusal
 class Progress:
     """Figures stay on the device until a line is due, so that a step does not wait for the GPU."""
 
-    def __init__(self, folder: Path, log: Callable[[str], None], first: int, epochs: int, steps: int, every: int) -> None:
+    def __init__(
+        self, folder: Path, log: Callable[[str], None], first: int, epochs: int, steps: int, every: int
+    ) -> None:
         self._log, self._first, self._epochs, self._every = log, first, epochs, every
         self.steps = steps
         self._writer = SummaryWriter(str(folder / "tensorboard"), purge_step=steps + 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -10,7 +11,7 @@ from typing import Any
 
 from vlprompt.engine import config
 from vlprompt.engine.schema import Settings
-from vlprompt.files import read_yaml, user_path
+from vlprompt.files import read_yaml, user_path, write_atomically
 
 DEFAULT_RECIPE = "vit_b16"
 
@@ -56,4 +57,34 @@ def recipe_for(trainer: str, protocol: str, dataset: str, shots: int) -> Recipe:
     rules = index("recipes").get(trainer, {})
     cases = (f"{protocol} {dataset}", f"{protocol} {shots}", protocol, "default")
     name = next((rules[case] for case in cases if case in rules), DEFAULT_RECIPE)
-    return Recipe(recipe_path(trainer, name), rules.get("overrides", {}).get(dataset, {}))
+    overrides = rules.get("overrides", {})
+    return Recipe(recipe_path(trainer, name), overrides.get(cases[0], overrides.get(dataset, {})))
+
+
+@cache
+def ablations(trainer: str) -> dict[str, Settings]:
+    """What each of a trainer's ablations changes in a recipe."""
+    if trainer not in index("ablations"):
+        return {}
+    path = recipe_path(trainer, index("ablations")[trainer]["base"])
+    base = _read(path)
+    return {
+        file.stem: {key: value for key, value in _read(file).items() if base.get(key) != value}
+        for file in sorted(path.parent.glob("ablations/*.yaml"))
+    }
+
+
+def copy_out(folder: Path) -> tuple[list[Path], list[Path]]:
+    """Copy the configs and scripts under `folder`, overwriting nothing. Returns the written and the kept."""
+    written, kept = [], []
+    for name, pattern in (("configs", "*/**/*.yaml"), ("scripts", "*.sh")):
+        for source in sorted(shipped(name).glob(pattern)):
+            target = folder / name / source.relative_to(shipped(name))
+            if name == "scripts" and "vlprompt run" not in source.read_text():
+                continue  # the others work in a checkout only
+            if os.path.lexists(target):
+                kept.append(target)
+            else:
+                write_atomically(target, source.read_bytes(), durable=False)
+                written.append(target)
+    return written, kept

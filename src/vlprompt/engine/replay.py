@@ -37,7 +37,11 @@ class _Replay(torch.autograd.Function):
             leaves = [t if differentiated else t.detach().requires_grad_() for t in tensors[:count]]
             with torch.enable_grad():
                 return torch.autograd.grad(
-                    function(*leaves), leaves, tensors[count:], create_graph=differentiated, materialize_grads=True
+                    function(*leaves),
+                    leaves,
+                    tensors[count:],
+                    create_graph=differentiated,
+                    materialize_grads=True,
                 )
 
         return None, *_Replay.apply(pull_back, *inputs, *gradients)

@@ -77,7 +77,8 @@ class RunFolder:
         # Backbones are compared by their weights, so that the file may move.
         keys = differing(there, here, ignore=["MODEL.BACKBONE.NAME"])
         lines = [f"{key}: {there[key]!r} there, {here[key]!r} now" for key in keys]
-        lines += [f"the {part}" for part in differing(recorded, identity, ignore=["settings"])]
+        free = ["settings"] if self.result() else ["settings", "test images"]  # one of them may have needed mending
+        lines += [f"the {part}" for part in differing(recorded, identity, ignore=free)]
         require(not lines, "\n  ".join([f"{self.path} holds a different run. What differs:", *lines, cure]))
 
     @contextmanager

@@ -34,7 +34,6 @@ DECISIVE: Settings = {
     "OPTIM.RMSPROP_ALPHA": 0.99,
     "OPTIM.ADAM_BETA1": 0.9,
     "OPTIM.ADAM_BETA2": 0.999,
-    "OPTIM.ADAM_EPS": 1e-8,  # ours
     "OPTIM.MAX_EPOCH": 10,
     "OPTIM.LR_SCHEDULER": "single_step",
     "OPTIM.STEPSIZE": [-1],
@@ -89,7 +88,7 @@ WORDS, WORDS_ALIAS = ".CTX_INIT", ".INIT_WORDS"
 
 
 def is_decisive(key: str) -> bool:
-    return key not in NEUTRAL and key not in FIXED and not key.endswith(".PREC")
+    return key not in NEUTRAL and key not in FIXED and key != "TASK" and not key.endswith(".PREC")
 
 
 def differing(ours: Mapping[str, Any], theirs: Mapping[str, Any], ignore: Iterable[str] = ()) -> list[str]:

@@ -59,7 +59,11 @@ class Trainer(Evaluator):
         identity = self.identity("train", self.cfg.TEST.SPLIT)
         if source:
             source.require_same(identity)
-        self.shots = ImageSet(source.shots(self.root) if source else drawn, self.task.as_seen)
+        # A host may draw other shots at each start, so an unfinished run goes on with those that it recorded.
+        self.shots = ImageSet(source.shots(self.root) if source and not source.result() else drawn, self.task.as_seen)
+        identity["training images"] = self.shots.name
+        if source:
+            source.require_same(identity)
         self._check_shots()
         self.model.method.check_training(self.shots.labels)
         assert self.classes.anchor_texts
@@ -150,7 +154,11 @@ class Trainer(Evaluator):
         self.optimization.step(losses, batch.get("update", True))
         parts = {name: loss.detach() for name, loss in losses.items()}
         accuracy = 100 * (logits.argmax(-1) == labels).float().mean()
-        return {"loss": torch.stack([*parts.values()]).sum(), **(parts if len(parts) > 1 else {}), "acc": accuracy}
+        return {
+            "loss": torch.stack([*parts.values()]).sum(),
+            **(parts if len(parts) > 1 else {}),
+            "acc": accuracy,
+        }
 
     def after_epoch(self) -> None:
         method, done = self.model.method, self.epoch + 1

@@ -19,7 +19,7 @@ CHOICES = {
 MINIMA = {
     **dict.fromkeys(("DATALOADER.TRAIN_X.BATCH_SIZE", "DATALOADER.TEST.BATCH_SIZE"), 1),
     **dict.fromkeys(("OPTIM.MAX_EPOCH", "TRAIN.PRINT_FREQ"), 1),
-    **dict.fromkeys(("OPTIM.LR", "OPTIM.WEIGHT_DECAY", "OPTIM.MOMENTUM", "OPTIM.ADAM_EPS"), 0),
+    **dict.fromkeys(("OPTIM.LR", "OPTIM.WEIGHT_DECAY", "OPTIM.MOMENTUM"), 0),
     **dict.fromkeys(("DATASET.VAL_SHOTS", "TRAIN.MEMORY_GB", "TRAIN.CHECKPOINT_FREQ"), 0),
 }
 

@@ -1,0 +1,77 @@
+"""What a report is made of, and the arithmetic of its cells."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean, pstdev
+
+MEASURED = "measured"
+Seeds = dict[int, float]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A mean and, if it was measured, the seeds' values behind it."""
+
+    mean: float
+    seeds: Seeds | None = None
+
+    @property
+    def n(self) -> int | None:
+        return None if self.seeds is None else len(self.seeds)
+
+    @property
+    def std(self) -> float | None:
+        """The population deviation, as CoOp's parse_test_res.py gives it."""
+        return pstdev(self.seeds.values()) if self.seeds and len(self.seeds) > 1 else None
+
+
+def measured(seeds: Seeds | None) -> Cell | None:
+    return Cell(fmean(seeds.values()), seeds) if seeds else None
+
+
+def _combine(cells: Sequence[Cell], rule: Callable[[list[float]], float]) -> Cell:
+    """The rule on the means, and on the values of each seed that every cell has."""
+    every = [cell.seeds for cell in cells if cell.seeds is not None]
+    common = [seed for seed in every[0] if all(seed in seeds for seeds in every)] if every else []
+    each = {seed: rule([seeds[seed] for seeds in every]) for seed in common}
+    return Cell(rule([cell.mean for cell in cells]), each if every else None)
+
+
+def average(cells: Sequence[Cell | None]) -> Cell | None:
+    """Over datasets, if none is missing."""
+    present = [cell for cell in cells if cell]
+    return _combine(present, fmean) if present and len(present) == len(cells) else None
+
+
+def harmonic_mean(base: float, new: float) -> float:
+    return 2 * base * new / (base + new) if base + new else 0.0
+
+
+def harmonic(base: Cell | None, new: Cell | None) -> Cell | None:
+    """Of the two means, which is the papers' rule."""
+    return _combine([base, new], lambda pair: harmonic_mean(*pair)) if base and new else None
+
+
+@dataclass
+class Row:
+    method: str
+    source: str
+    cells: dict[str, Cell | None]
+    differences: dict[str, float] = field(default_factory=dict)  # to the method's own published row
+    altered: str = ""  # how it departs from the published protocol
+
+
+@dataclass
+class Table:
+    protocol: str
+    dataset: str  # or the name of a mean over several
+    columns: list[str]
+    rows: list[Row]
+    compared: list[str] = field(default_factory=list)  # the columns whose differences are printed
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def title(self) -> str:
+        return f"{self.protocol}: {self.dataset}" if self.dataset else self.protocol
