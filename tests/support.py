@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -10,7 +12,10 @@ import torch
 
 from vlprompt.cli import main
 from vlprompt.engine import checkpoint, command
+from vlprompt.engine.recipes import recipe_for
 from vlprompt.engine.registry import methods
+from vlprompt.engine.schema import CORE
+from vlprompt.engine.trainer import Trainer
 
 REPOSITORY = Path(__file__).parents[1]
 TINY = {"text": (128, 3), "image": (128, 3), "patch": 8, "side": 32, "dim": 24}
@@ -47,8 +52,11 @@ class Runs:
         self.root, self.backbone, self.folder = root, backbone, folder
 
     def words(self, trainer, out="run", options=(), flags=(), dataset="eurosat", seed=1, root=None):
-        merged = tiny_options(self.backbone, trainer) | {"DATASET.NUM_SHOTS": 3, "DATASET.SUBSAMPLE_CLASSES": "base"}
-        merged |= {k if "." in k else methods()[trainer].key(k): v for k, v in dict(options).items()}
+        merged = tiny_options(self.backbone, trainer) | {
+            "DATASET.NUM_SHOTS": 3,
+            "DATASET.SUBSAMPLE_CLASSES": "base",
+        }
+        merged |= {k if "." in k or k in CORE else methods()[trainer].key(k): v for k, v in dict(options).items()}
         words = ["--root", root or self.root, "--trainer", trainer, "--output-dir", self.folder / out]
         words += ["--dataset-config-file", f"configs/datasets/{dataset}.yaml"]
         words += [] if seed is None else ["--seed", seed]
@@ -87,7 +95,9 @@ def assert_same_function(ours, theirs, inputs, tolerance=1e-5):
     """Equal values, and equal gradients of a random projection of them."""
     torch.testing.assert_close(ours, theirs, rtol=tolerance, atol=tolerance)
     probe = torch.randn_like(ours)
-    gradients = [torch.autograd.grad(y, inputs, probe, retain_graph=True, materialize_grads=True) for y in (ours, theirs)]
+    gradients = [
+        torch.autograd.grad(y, inputs, probe, retain_graph=True, materialize_grads=True) for y in (ours, theirs)
+    ]
     for a, b in zip(*gradients):
         assert (a - b).norm() <= 10 * tolerance * b.norm() + tolerance / 100
 
@@ -96,3 +106,38 @@ def python(*words, check=True, **options):
     done = subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True, **options)
     assert not check or done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done
+
+
+def host_words(runs, trainer, out="run", options=(), flags=(), **kwargs):
+    """A host has no default recipe and does not look for configs in our package."""
+    recipe = recipe_for(trainer, "base2new", "eurosat", 16)
+    options = {key: value for key, value in recipe.overrides.items() if not key.endswith("REP_DIM")} | dict(options)
+    words = runs.words(trainer, out, options, ["--config-file", recipe.path, *flags], **kwargs)
+    return [str(REPOSITORY / word) if word.startswith("configs/datasets") else word for word in words]
+
+
+class Killed(BaseException):
+    pass
+
+
+@contextmanager
+def killed_in(epoch):
+    """The run inside dies at the second step of that epoch, counted from 0."""
+    step, steps = Trainer.forward_backward, []
+
+    def dying(self, batch):
+        steps.extend([None] * (self.epoch == epoch))
+        if len(steps) == 2:
+            raise Killed
+        return step(self, batch)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(Trainer, "forward_backward", dying)
+        yield
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)

@@ -21,7 +21,11 @@ from vlprompt.engine.schema import CORE
 from vlprompt.trainers.common import context_row
 
 CPU = torch.device("cpu")
-CLASSES = [*NAMES, "a name that is a good deal longer than all the others are", *(f"thing {i}" for i in range(9))]
+CLASSES = [
+    *NAMES,
+    "a name that is a good deal longer than all the others are",
+    *(f"thing {i}" for i in range(9)),
+]
 
 
 def make_encoder(backbone, mode="whole", dtype=torch.float32, device=CPU):
@@ -139,7 +143,10 @@ def test_without_onednn(backbone, plain, monkeypatch):
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.bfloat16, 2e-2), (torch.float16, 3e-3), (torch.float32, 1e-3)])
 def test_gpu_dtypes(backbone, plain, device, dtype, tolerance):
     """Only the products are cast: features and gradients come back as float32."""
-    encoder, plain = make_encoder(backbone, "replayed", dtype, torch.device(device)), copy.deepcopy(plain).to(device)
+    encoder, plain = (
+        make_encoder(backbone, "replayed", dtype, torch.device(device)),
+        copy.deepcopy(plain).to(device),
+    )
     prompts = DEEP["context, overwritten to the top"](0)
     prompts = prompts.with_tensors(tensor.to(device) for tensor in prompts.tensors())
     rows, pixels = [context_row(4, name) for name in CLASSES], torch.randn(7, 3, 32, 32, device=device)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from vlprompt.backbone import tokens
 from vlprompt.backbone.clip import Clip
+from vlprompt.engine.method import State
 from vlprompt.errors import require
 
 INIT_STD = 0.02
@@ -23,14 +24,27 @@ def word_vectors(clip: Clip, words: str) -> Tensor:
     return clip.text.embed(ids)
 
 
-def context_row(count: int, name: str, position: str = "end") -> tokens.Row:
-    """`count` context vectors, the class name and a full stop, with the name at the end, middle or front."""
+def context_row(count: int, name: str, position: str = "end", kept: tokens.Row = ()) -> tokens.Row:
+    """`count` context vectors, the class name and a full stop, with the name at the end, middle or front.
+
+    `kept` are the tokens of the initial words that did not become vectors.
+    """
     slots, name = tokens.slots(count), tokens.spoken(name)
-    text = tokens.encode(name + ".")
+    text = kept + tokens.encode(name + ".")
     if position == "end":
         return tokens.row(slots, text)
     before, length = count // 2 if position == "middle" else 0, len(tokens.encode(name))
     return tokens.row(slots[:before], text[:length], slots[before:], text[length:])
+
+
+def renamed(state: State, prefixes: dict[str, str]) -> State:
+    """The entries whose names start with one of `prefixes`, with that replaced. The others are CLIP's own."""
+    return {
+        new + name.removeprefix(old): tensor
+        for name, tensor in state.items()
+        for old, new in prefixes.items()
+        if name.startswith(old)
+    }
 
 
 def drift(features: Tensor, anchors: Tensor | None) -> Tensor:

@@ -28,6 +28,7 @@ class CoOp(Method):
     namespace = "COOP"
     settings = {"N_CTX": 16, "CTX_INIT": "", "CSC": False, "CLASS_TOKEN_POSITION": "end"}
     positions: tuple[str, ...] = ("end", "middle", "front")
+    words_if_true = ""  # what CTX_INIT True means, where the official code has a bool
 
     def __init__(self, cfg: CfgNode, clip: Clip, classes: ClassList) -> None:
         super().__init__(cfg, clip, classes)
@@ -41,13 +42,15 @@ class CoOp(Method):
         self.class_specific = context.dim() == 3
 
     def initial_words(self) -> str:
+        if self.opt.CTX_INIT is not True:
+            return str(self.opt.CTX_INIT)
         require(
-            self.opt.CTX_INIT is not True,
+            self.words_if_true,
             f"{self.key('CTX_INIT')} True comes from KgCoOp's or ProGrad's repository, where it makes "
             f"{type(self).__name__} a different method (zeros, then the dataset's template). "
             f'Leave it unset, and give any words as {self.key("INIT_WORDS")} "a photo of a".',
         )
-        return str(self.opt.CTX_INIT)
+        return self.words_if_true
 
     def initial_context(self, classes: ClassList) -> Tensor:
         if words := self.initial_words():
@@ -57,7 +60,8 @@ class CoOp(Method):
 
     def extra_repr(self) -> str:
         each = " for each class" if self.class_specific else ""
-        return f"Number of context words (tokens): {self.ctx.shape[-2]}{each}, class name at the {self.position}"
+        start = f", from CTX_INIT {self.opt.CTX_INIT!r}" if self.opt.CTX_INIT else ""
+        return f"Number of context words (tokens): {self.ctx.shape[-2]}{each}, name at the {self.position}{start}"
 
     def row(self, name: str, classes: ClassList) -> tokens.Row:
         return context_row(self.ctx.shape[-2], name, self.position)

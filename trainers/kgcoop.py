@@ -15,8 +15,6 @@ from vlprompt.errors import require
 from .common import drift
 from .coop import CoOp
 
-TEMPLATES = {"DescribableTextures": "a photo of a {}, a type of texture."}
-
 
 @register
 class KgCoOp(CoOp):
@@ -27,18 +25,17 @@ class KgCoOp(CoOp):
         "TRAINER.COOP.ALPHA": 1.0,
         **{"LOSS.GM": False, "LOSS.NAME": "", "LOSS.ALPHA": 0.0, "LOSS.T": 1.0, "LOSS.LAMBDA": 1.0},
     }
+    templates = {"DescribableTextures": "a photo of a {}, a type of texture."}
     positions = ("end",)
-
-    def initial_words(self) -> str:
-        return "a photo of a" if self.opt.CTX_INIT is True else str(self.opt.CTX_INIT)
-
-    def anchor_templates(self, classes: ClassList) -> list[str]:
-        return [classes.template_among(TEMPLATES)]
+    words_if_true = "a photo of a"
 
     def losses(self, batch: Batch, text: Tensor, logits: Tensor) -> Losses:
         return super().losses(batch, text, logits) | {"kg": self.opt.W * drift(text, batch.classes.anchors)}
 
     def from_official(self, state: State, classes: ClassList) -> State:
         # The official module also saves layers that it never uses, which tell its files from CoOp's.
-        require("bias_vectors" in state, "This checkpoint was not written by KgCoOp. Use the trainer that wrote it.")
+        require(
+            "bias_vectors" in state,
+            "This checkpoint was not written by KgCoOp. Use the trainer that wrote it.",
+        )
         return {"ctx": super().from_official(state, classes)["ctx"]}

@@ -7,9 +7,8 @@ from __future__ import annotations
 
 import math
 import random
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -27,14 +26,8 @@ from vlprompt.engine.validate import require_choice, require_template
 from vlprompt.errors import require
 
 from .common import context_row, drift, random_vectors, word_vectors
-from .kgcoop import TEMPLATES
-
-
-class Side(NamedTuple):
-    """Some of a batch's images, scored among some classes. A batch's plan is one side, or support and query."""
-
-    images: slice
-    among: list[int] | None = None  # sorted; None is all classes
+from .kgcoop import KgCoOp
+from .mmtp_tasks import Sampler, Side
 
 
 def similarity_loss(probabilities: Tensor) -> Tensor:
@@ -68,6 +61,7 @@ class MMTP(Method):
         "SECOND_ORDER": True,
         "TEST_PROMPT": 0,  # 0 averages all prompts; 1, 2, ... tests with one
     }
+    templates = KgCoOp.templates
     test_settings = ("TEST_PROMPT",)
 
     def __init__(self, cfg: CfgNode, clip: Clip, classes: ClassList) -> None:
@@ -99,7 +93,7 @@ class MMTP(Method):
         return context_row(self.ctx.shape[1], name)
 
     def anchor_templates(self, classes: ClassList) -> list[str]:
-        return [self.opt.ANCHOR or classes.template_among(TEMPLATES)]
+        return [self.opt.ANCHOR] if self.opt.ANCHOR else super().anchor_templates(classes)
 
     def text_prompts(self, classes: Classes) -> Prompts:
         chosen = self.opt.TEST_PROMPT
@@ -172,35 +166,10 @@ class MMTP(Method):
     def draws(self, epoch: int, labels: Sequence[int], generator: random.Random) -> list[Draw]:
         if epoch < self.first_meta_epoch and not self.opt.RANDOM_CLASSES:
             return super().draws(epoch, labels, generator)
-        size, images = self.cfg.DATALOADER.TRAIN_X.BATCH_SIZE, defaultdict(list)
-        for index, label in enumerate(labels):
-            images[label].append(index)
-        classes = sorted(images)
-
-        def of_classes(among: list[int]) -> tuple[list[int], list[int] | None]:
-            return [index for label in among for index in images[label]], sorted(among)
-
-        def draw(*pools: tuple[list[int], list[int] | None], update: bool = True) -> Draw:
-            indices: list[int] = []
-            sides = []
-            for pool, among in pools:
-                first = len(indices)
-                indices += generator.sample(pool, min(size, len(pool)))
-                sides.append(Side(slice(first, len(indices)), among))
-            return Draw(indices, sides, update)
-
-        def halves(items: list[int]) -> tuple[list[int], list[int]]:
-            mixed, half = generator.sample(items, len(items)), (len(items) + generator.randrange(2)) // 2
-            return mixed[:half], mixed[half:]
-
-        def task(number: int) -> Draw:
-            update = number % self.opt.TASKS_PER_UPDATE == 0 or number == self.opt.TASKS
-            if self.opt.TASK_SPLIT == "classes":
-                return draw(*map(of_classes, halves(classes)), update=update)
-            parts = zip(*(halves(images[label]) for label in classes))
-            return draw(*(([index for part in side for index in part], None) for side in parts), update=update)
-
-        if epoch >= self.first_meta_epoch:
-            return [task(number) for number in range(1, self.opt.TASKS + 1)]
-        counts = [generator.randint(2, len(classes)) for _ in range(max(1, len(labels) // size))]
-        return [draw(of_classes(generator.sample(classes, count))) for count in counts]
+        opt, size = self.opt, self.cfg.DATALOADER.TRAIN_X.BATCH_SIZE
+        sampler = Sampler(labels, size, generator)
+        if epoch < self.first_meta_epoch:
+            return sampler.random_classes(max(1, len(labels) // size))
+        task = sampler.class_task if opt.TASK_SPLIT == "classes" else sampler.image_task
+        updates = (number % opt.TASKS_PER_UPDATE == 0 or number == opt.TASKS for number in range(1, opt.TASKS + 1))
+        return [task()._replace(update=update) for update in updates]

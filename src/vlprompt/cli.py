@@ -6,9 +6,11 @@ import argparse
 import json
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from vlprompt import __version__
 from vlprompt.engine import command
+from vlprompt.engine.registry import datasets, find_dataset
 from vlprompt.errors import exit_on_refusal, require
 from vlprompt.experiments import protocols
 from vlprompt.files import user_path
@@ -42,19 +44,20 @@ def _report(args: argparse.Namespace) -> int:
     return 0
 
 
-def _data(args: argparse.Namespace) -> int:
+def _check(args: argparse.Namespace) -> int:
     from vlprompt.data.check import check_all
-    from vlprompt.engine.registry import datasets, find_dataset
 
-    root, chosen = user_path(args.root), [find_dataset(name) for name in args.names]
-    if args.action == "check":
-        benchmarks = [dataset for dataset in datasets().values() if dataset.test_sizes]
-        return 0 if check_all(chosen or benchmarks, root, args.decode, all_needed=bool(chosen)) else 1
+    chosen = [find_dataset(name) for name in args.names]
+    benchmarks = [dataset for dataset in datasets().values() if dataset.test_sizes]
+    return 0 if check_all(chosen or benchmarks, user_path(args.root), args.decode, all_needed=bool(chosen)) else 1
+
+
+def _download(args: argparse.Namespace) -> int:
     from vlprompt.data.download import download
 
-    require(chosen, "Name the datasets to download, as in `vlprompt data download eurosat dtd --root DATA`.")
-    for dataset in chosen:
-        download(dataset, root, user_path(args.source) if args.source else None)
+    require(len(args.names) == 1 or not args.source, "--source is for one dataset at a time.")
+    for dataset in [find_dataset(name) for name in args.names]:
+        download(dataset, user_path(args.root), user_path(args.source) if args.source else None)
     return 0
 
 
@@ -94,8 +97,8 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def add(name: str, function: object, text: str) -> argparse.ArgumentParser:
-        sub = commands.add_parser(name, help=text, description=text)
+    def add(name: str, function: object, text: str, under: Any = commands) -> argparse.ArgumentParser:
+        sub: argparse.ArgumentParser = under.add_parser(name, help=text, description=text)
         sub.set_defaults(function=function)
         return sub
 
@@ -112,12 +115,15 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("--plots", metavar="DIR", help="also draw plots into this folder")
     sub.add_argument("--baseline", default="ZeroshotCLIP", help="the row that the gain plots compare with")
 
-    sub = add("data", _data, "check or download datasets")
-    sub.add_argument("action", choices=("check", "download"))
-    sub.add_argument("names", nargs="*", metavar="NAME", help="such as eurosat; check takes all by default")
-    sub.add_argument("--root", required=True, help="the folder that holds the datasets")
-    sub.add_argument("--decode", action="store_true", help="check: also decode every image")
-    sub.add_argument("--source", help="download: your copy of ImageNet, or a dataset's zip file")
+    actions = add("data", None, "check or download datasets").add_subparsers(required=True, metavar="ACTION")
+    check = add("check", _check, "say what is there, what is missing and how to mend it", actions)
+    check.add_argument("names", nargs="*", metavar="NAME", help="such as eurosat; default: all benchmarks")
+    check.add_argument("--decode", action="store_true", help="also decode every image")
+    fetch = add("download", _download, "fetch benchmarks into CoOp's layout", actions)
+    fetch.add_argument("names", nargs="+", metavar="NAME", help="such as eurosat")
+    fetch.add_argument("--source", help="your copy of ImageNet, or the dataset's zip file")
+    for sub in (check, fetch):
+        sub.add_argument("--root", required=True, help="the folder that holds the datasets")
 
     sub = add("predict", _predict, "classify images with a trained run")
     sub.add_argument("run_dir", metavar="RUN_DIR")

@@ -32,4 +32,5 @@ MODEL:
 
 TRAINER:
   COOP:
-    INIT_WORDS: "a photo of a"
+    INIT_WORDS: "a photo of a"  # CTX_INIT, in a spelling that loads in every host
+    CLASS_TOKEN_POSITION: "end"

@@ -29,3 +29,9 @@ TRAIN:
 MODEL:
   BACKBONE:
     NAME: "ViT-B/16"
+
+TRAINER:
+  COOP:
+    N_CTX: 16
+    CSC: False
+    CLASS_TOKEN_POSITION: "end"

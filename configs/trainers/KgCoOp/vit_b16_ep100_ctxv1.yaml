@@ -32,5 +32,6 @@ MODEL:
 
 TRAINER:
   COOP:
-    INIT_WORDS: "a photo of a"
+    INIT_WORDS: "a photo of a"  # CTX_INIT, in a spelling that loads in every host
+    CLASS_TOKEN_POSITION: "end"
     W: 8.0

@@ -24,7 +24,7 @@ class Placement:
     dtype: torch.dtype = torch.float32
 
     def __call__(self, tensor: Tensor) -> Tensor:
-        return tensor.to(self.device, self.dtype)
+        return tensor.to(self.device, self.dtype, non_blocking=self.device.type == "cuda")
 
 
 class LayerNorm:

@@ -65,7 +65,7 @@ class Packing:
         self._masks: dict[tuple[int, int, int], tuple[Tensor, Tensor]] = {}
 
     def tensor(self, array: Ints) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+        return torch.from_numpy(array).to(self.device, non_blocking=True)
 
     def shares(self, x: Tensor, count: int) -> bool:
         return x.shape[1] - self.body > count

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ def _tokenizer() -> Any:
     return module.SimpleTokenizer()
 
 
+@lru_cache(maxsize=1 << 18)
 def encode(text: str) -> Row:
     """The ids of a text, without the start and end tokens."""
     return tuple(_tokenizer().encode(text))

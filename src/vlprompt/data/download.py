@@ -48,6 +48,9 @@ def download(kind: type[Dataset], root: Path, source: Path | None) -> None:
             doubts = "; ".join(staged.doubts())
             require(not doubts, f"This is not the published {kind.key}: {doubts}. Nothing was installed.")
             _move_missing(staging / kind.folder, root / kind.folder)
+        except Refusal as refusal:
+            kept = f" What was downloaded is kept in {work}." if (work / kind.archive).is_file() else ""
+            raise Refusal(f"{refusal}{kept}") from None
         finally:
             shutil.rmtree(staging, ignore_errors=True)
         if kind.archive:

@@ -69,6 +69,7 @@ def read_from_run(run: Path, epoch: int | None) -> tuple[Path, Checkpoint]:
             f"The run in {run} stopped after epoch {done} of {planned}. Start it again to finish it, "
             f"or ask for that epoch (--load-epoch {done}).",
         )
+        best = best if checkpoint["vlprompt"]["settings"]["TEST.FINAL_MODEL"] == "best_val" else None
     return (best, read(best)) if best else (path, checkpoint)
 
 

@@ -61,8 +61,8 @@ class Classes:
         """Whole numbers as a tensor beside the features."""
         return upload(torch.tensor(values), self._encoder.device)
 
-    @cached_property
     def anchor_texts(self) -> list[Texts]:
+        """The texts of each anchor template. A name that is too long for one is refused."""
         templates = self._method.anchor_templates(self.listed)
         return [self._checked([tokens.fill(t, name) for name in self.listed.names]) for t in templates]
 
@@ -70,8 +70,8 @@ class Classes:
     def anchors(self) -> Tensor:
         """Frozen CLIP's unit features [classes, dim], averaged over the method's anchor templates."""
         each = (
-            self._encoder.texts(Texts(texts.rows), Prompts(), unit=self._method.averages_unit_anchors)
-            for texts in self.anchor_texts
+            self._encoder.texts(texts, Prompts(), unit=self._method.averages_unit_anchors)
+            for texts in self.anchor_texts()
         )
         return F.normalize(sum(each, torch.zeros(())), dim=-1)
 

@@ -13,6 +13,7 @@ from vlprompt.engine.recipes import find_config, recipe_for
 from vlprompt.engine.registry import all_defaults, find_dataset, find_method, lookup_dataset
 from vlprompt.engine.schema import Settings
 from vlprompt.errors import require
+from vlprompt.files import user_path
 
 if TYPE_CHECKING:
     from vlprompt.engine.trainer import Trainer
@@ -56,9 +57,8 @@ def read_settings(args: argparse.Namespace) -> Settings:
     defaults = all_defaults()
     dataset: Settings = {}
     if name := args.dataset_config_file:
-        path = find_config(name)
-        bare = not path.is_file() and not path.suffix
-        dataset = {"DATASET.NAME": find_dataset(name).__name__} if bare else config.from_file(path)
+        bare = not user_path(name).is_file() and not user_path(name).suffix
+        dataset = {"DATASET.NAME": find_dataset(name).__name__} if bare else config.from_file(find_config(name))
     recipe = config.from_file(find_config(args.config_file)) if args.config_file else {}
     flags = {key: value for key, _ in FLAGS.values() if (value := getattr(args, key))}
     pairs = config.from_pairs(args.opts)

@@ -26,7 +26,8 @@ class Progress:
         self._log, self._first, self._epochs, self._every = log, first, epochs, every
         self.steps = steps
         self._writer = SummaryWriter(str(folder / "tensorboard"), purge_step=steps + 1)
-        self._bar = tqdm(total=epochs, initial=first, unit="epoch", leave=False, disable=None)
+        layout = "{l_bar}{bar}| epoch {n:.1f}/{total} [{elapsed}<{remaining}]"
+        self._bar = tqdm(total=epochs, initial=first, bar_format=layout, leave=False, disable=None)
         self._began = time.monotonic()
 
     def start_epoch(self, epoch: int, batches: int, rate: float) -> None:
@@ -52,6 +53,8 @@ class Progress:
                 self._sums[name] += value
         self.curves("train", dict(zip(names, rows[-1]), lr=self._rate))
         done = self._epoch + self._batch / self._batches
+        self._bar.n = done
+        self._bar.refresh()
         left = (time.monotonic() - self._began) * (self._epochs - done) / (done - self._first)
         means = " ".join(f"{n} {v:.4f} ({self._sums[n] / self._batch:.4f})" for n, v in zip(names, rows[-1]))
         self._log(f"{self._place()} {means} lr {self._rate:.4e} eta {datetime.timedelta(seconds=int(left))}")
@@ -65,8 +68,7 @@ class Progress:
             "Try a lower OPTIM.LR."
         )
 
-    def end_epoch(self) -> dict[str, float]:
-        self._bar.update()
+    def means(self) -> dict[str, float]:
         return {name: total / self._batch for name, total in self._sums.items()}
 
     def curves(self, group: str, figures: dict[str, float]) -> None:

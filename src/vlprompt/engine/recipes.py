@@ -11,6 +11,7 @@ from typing import Any
 
 from vlprompt.engine import config
 from vlprompt.engine.schema import Settings
+from vlprompt.errors import unknown
 from vlprompt.files import read_yaml, user_path, write_atomically
 
 DEFAULT_RECIPE = "vit_b16"
@@ -23,9 +24,13 @@ def shipped(folder: str) -> Path:
 
 def find_config(name: str) -> Path:
     """The user's file. A path under configs/ that is not here means the shipped one."""
-    path, parts = user_path(name), Path(name).parts
-    installed = shipped("configs").joinpath(*parts[1:])
-    return installed if not path.exists() and parts[:1] == ("configs",) and installed.is_file() else path
+    path, top = user_path(name), shipped("configs").parent
+    if path.exists():
+        return path
+    files = {file.relative_to(top).as_posix(): file for file in top.glob("configs/*/**/*.yaml")}
+    if Path(name).as_posix() in files:
+        return files[Path(name).as_posix()]
+    raise unknown("config file", name, [*files, *map(str, Path(name).parent.glob("*.yaml"))])
 
 
 @dataclass(frozen=True)

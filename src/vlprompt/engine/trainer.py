@@ -12,22 +12,20 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from vlprompt.data.task import Task
-from vlprompt.engine import checkpoint, evaluation
-from vlprompt.engine.classes import Classes
+from vlprompt.engine import checkpoint
 from vlprompt.engine.encoder import Images
-from vlprompt.engine.evaluator import Evaluator
 from vlprompt.engine.feed import ImageSet
 from vlprompt.engine.method import Batch, Method
 from vlprompt.engine.optim import Optimization
 from vlprompt.engine.progress import Progress
 from vlprompt.engine.records import Record
 from vlprompt.engine.run_folder import RunFolder
+from vlprompt.engine.trainer_base import TrainerBase
 from vlprompt.errors import require, some
 from vlprompt.files import derive_seed, user_path
 
 
-class Trainer(Evaluator):
+class Trainer(TrainerBase):
     """`Trainer(cfg).train()` trains, or goes on from the last checkpoint, and then tests."""
 
     epoch = 0
@@ -52,6 +50,7 @@ class Trainer(Evaluator):
     def prepare(self) -> tuple[Record, RunFolder | None]:
         """Check everything, writing nothing. Returns the run's identity and the folder to resume from."""
         source = self.folder if self.folder.holds_work() else None
+        require(source or not self._weights, "load_model is for testing. To train on from it, set MODEL.INIT_WEIGHTS.")
         if source is None and self.cfg.RESUME:
             source = RunFolder(user_path(self.cfg.RESUME))
             require(checkpoint.saved_epochs(source.path), f"{source.path} holds no checkpoint to resume from.")
@@ -64,13 +63,15 @@ class Trainer(Evaluator):
         identity["training images"] = self.shots.name
         if source:
             source.require_same(identity)
+            tested = {sample.path for sample in self.images(self.subset, self.cfg.TEST.SPLIT).samples}
+            leaked = [sample.path for sample in self.shots.samples if sample.path in tested]
+            require(not leaked, f"{source.path} was trained on images that are now test images: {some(leaked)}.")
         self._check_shots()
         self.model.method.check_training(self.shots.labels)
-        assert self.classes.anchor_texts
-        if self.cfg.TEST.FINAL_MODEL == "best_val":
-            self.images(self.task, "val")
-        for task, _ in self.tracked.values():
-            self.images(task, self.cfg.TEST.SPLIT)
+        self.classes.anchor_texts()
+        for subset, split in self.tracked.values():
+            self.images(subset, split)
+            self.classes_of(subset)
         if self.cfg.MODEL.INIT_WEIGHTS and not source:
             path = user_path(self.cfg.MODEL.INIT_WEIGHTS)
             self._load(path, checkpoint.read(path))
@@ -87,13 +88,11 @@ class Trainer(Evaluator):
         self.log(f"Training on {len(self.shots):,} images")
 
     @cached_property
-    def tracked(self) -> dict[str, tuple[Task, Classes]]:
-        """What TEST.EVERY_EPOCH scores: the run's classes and, for base classes, the new ones."""
-        if not self.cfg.TEST.EVERY_EPOCH:
-            return {}
-        own = self.cfg.DATASET.SUBSAMPLE_CLASSES
-        tasks = {own: self.task} | ({"new": self.build_task("new")} if own == "base" else {})
-        return {name: (task, self.bind(task)) for name, task in tasks.items()}
+    def tracked(self) -> dict[str, tuple[str, str]]:
+        """The classes and splits that are scored after each epoch, by their names in the history."""
+        subsets = [self.subset, "new"] if self.subset == "base" else [self.subset]
+        tracked = {subset: (subset, self.cfg.TEST.SPLIT) for subset in subsets if self.cfg.TEST.EVERY_EPOCH}
+        return tracked | ({"val": (self.subset, "val")} if self.cfg.TEST.FINAL_MODEL == "best_val" else {})
 
     @cached_property
     def optimization(self) -> Optimization:
@@ -102,8 +101,7 @@ class Trainer(Evaluator):
     def _load(self, path: Path, saved: checkpoint.Checkpoint) -> None:
         self.log(f'Loading weights from "{path}"')
         self.model.load(path, saved, self.class_list(self.task), self.log)
-        self.__dict__.pop("classes", None)  # the context may have another length now
-        self.__dict__.pop("tracked", None)
+        self.classes_of.cache_clear()  # the context may have another length now
 
     def _resume(self, source: RunFolder | None) -> int:
         """Restore the newest checkpoint. Returns the steps taken before it."""
@@ -165,20 +163,16 @@ class Trainer(Evaluator):
         figures = method.end_epoch(self.epoch)
         if not torch.stack([p.isfinite().all() for p in method.parameters()]).all():
             raise self.progress.diverged("The weights are")
-        scored = {name: (task, self.cfg.TEST.SPLIT, classes) for name, (task, classes) in self.tracked.items()}
-        if self.cfg.TEST.FINAL_MODEL == "best_val":
-            scored["val"] = self.task, "val", self.classes
-        for name, (task, split, classes) in scored.items():
-            predictions = evaluation.predict(self.model, self.feed, self.images(task, split), classes)
-            figures[f"accuracy/{name}"] = predictions.figures()["accuracy"]
+        for name, (subset, split) in self.tracked.items():
+            figures[f"accuracy/{name}"] = self.predict(subset, split).figures()["accuracy"]
             self.log(f"epoch [{done}/{self.cfg.OPTIM.MAX_EPOCH}] {name} {figures[f'accuracy/{name}']:.2f}%")
         self.progress.curves("epoch", figures)
         saved = self.model.checkpoint(done)
-        if "val" in scored:
+        if "val" in self.tracked:
             saved["val_result"] = figures["accuracy/val"]
             if all(saved["val_result"] > earlier["accuracy/val"] for earlier in self.history):
                 checkpoint.write(self._checkpoints / checkpoint.BEST, saved)
-        self.history.append({"epoch": done, **self.progress.end_epoch(), **figures})
+        self.history.append({"epoch": done, **self.progress.means(), **figures})
         saved |= self.optimization.state() | {"history": self.history, "steps": self.progress.steps}
         path = checkpoint.write_epoch(self._checkpoints, saved, self.cfg.TRAIN.CHECKPOINT_FREQ)
         if done == self.cfg.OPTIM.MAX_EPOCH:

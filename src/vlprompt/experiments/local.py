@@ -14,6 +14,7 @@ from contextlib import suppress
 import torch
 
 from vlprompt.experiments.jobs import Job
+from vlprompt.experiments.worker import DONE
 
 
 def visible_gpus() -> list[str]:
@@ -43,7 +44,7 @@ class Slot:
         with suppress(OSError, ValueError):
             process.stdin.write(pickle.dumps(job))
             process.stdin.flush()
-        if self._closed or not process.stdout.readline():
+        if self._closed or not any(line.endswith(DONE) for line in process.stdout):
             self._stop()
 
     def _stop(self) -> None:

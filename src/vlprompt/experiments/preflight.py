@@ -83,7 +83,9 @@ class Preflight:
             )
             model = Model(settings, listed, torch.device("cpu"))
             model.require_usable(same_classes=trained == (classes, name))
-            assert model.bind(listed).anchor_texts
+            bound = model.bind(listed)
+            if step.trains or not model.method.learns:
+                bound.anchor_texts()
             if step.trains:
                 labels = [sample.label for sample in task.samples("train")] if task else [0, 1, 2, 3] * 2
                 model.method.check_training(labels)

@@ -15,6 +15,8 @@ from vlprompt.engine import command
 from vlprompt.errors import exit_on_refusal, require
 from vlprompt.experiments.jobs import Job
 
+DONE = b"vlprompt job ended\n"
+
 
 def run_job(job: Job) -> None:
     """Do the steps that are not done, with all output going to the job's log. A failure ends the process."""
@@ -38,7 +40,7 @@ def run_job(job: Job) -> None:
 
 def serve() -> None:
     """Read pickled jobs from stdin, and answer each with a line on stdout."""
-    answers, jobs = os.fdopen(os.dup(1), "w"), queue.SimpleQueue[Job]()
+    answers, jobs = os.fdopen(os.dup(1), "wb", buffering=0), queue.SimpleQueue[Job]()
     requests = os.fdopen(os.dup(0), "rb")
 
     def listen() -> None:
@@ -53,7 +55,7 @@ def serve() -> None:
     threading.Thread(target=listen, daemon=True).start()
     while True:
         run_job(jobs.get())
-        print("done", file=answers, flush=True)
+        answers.write(DONE)
 
 
 if __name__ == "__main__":

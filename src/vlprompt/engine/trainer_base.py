@@ -7,7 +7,8 @@ import secrets
 from collections.abc import Mapping
 from contextlib import redirect_stdout
 from dataclasses import replace
-from functools import cached_property
+from functools import cache
+from hashlib import sha256
 from typing import Any, ClassVar
 
 import torch
@@ -29,7 +30,7 @@ from vlprompt.errors import require
 from vlprompt.files import digest, user_path, write_atomically, write_json
 
 
-class Evaluator:
+class TrainerBase:
     """Nothing is written before `train` or `test` has checked its input."""
 
     method_class: ClassVar[type[Method]]
@@ -44,11 +45,13 @@ class Evaluator:
             recorded = RunFolder(user_path(self.settings["RESUME"] or self.folder.path)).identity()
             self.settings["SEED"] = recorded["settings"]["SEED"] if recorded else secrets.randbelow(2**31)
         self.cfg = to_cfg(self.settings)
-        self.task = self.build_task(self.cfg.DATASET.SUBSAMPLE_CLASSES)
+        self.subset: str = self.cfg.DATASET.SUBSAMPLE_CLASSES
+        self.task_of = cache(self.build_task)
+        self.task = self.task_of(self.subset)
         self.device = pick_device(self.cfg.USE_CUDA)
         self._model: Model | None = None
         self._weights: str | None = None  # a name for the learned weights, once there are any
-        self._images: dict[tuple[int, str], ImageSet] = {}
+        self.images, self.classes_of = cache(self._image_set), cache(self._bind)
 
     # What a host replaces
 
@@ -86,13 +89,13 @@ class Evaluator:
 
     def _use(self, model: Model) -> None:
         self._model, self.feed = model, Feed(model)
-        self.__dict__.pop("classes", None)
+        self.classes_of.cache_clear()
         if summary := model.method.extra_repr():
             self.log(summary)
 
     def _name_weights(self) -> None:
         state = self.model.method.state_dict()
-        self._weights = digest({name: tensor.cpu().numpy().tobytes().hex() for name, tensor in state.items()})
+        self._weights = digest({name: sha256(t.cpu().numpy().tobytes()).hexdigest() for name, t in state.items()})
 
     @property
     def model(self) -> Model:
@@ -107,15 +110,15 @@ class Evaluator:
         name = known.__name__ if known else options.NAME
         return ClassList(task.classnames, name, options.TEMPLATE or task.template, bool(options.TEMPLATE))
 
-    def bind(self, task: Task) -> Classes:
-        listed, trained = self.class_list(task), ClassList(**self.model.description["classes"])
+    def _bind(self, subset: str) -> Classes:
+        listed, trained = self.class_list(self.task_of(subset)), ClassList(**self.model.description["classes"])
         if trained.custom_template and not listed.custom_template and trained.dataset == listed.dataset:
             listed = replace(listed, template=trained.template, custom_template=True)
         return self.model.bind(listed)
 
-    @cached_property
+    @property
     def classes(self) -> Classes:
-        return self.bind(self.task)
+        return self.classes_of(self.subset)
 
     # Scoring
 
@@ -124,10 +127,11 @@ class Evaluator:
         """Scores [images, classes] of normalised images [images, 3, side, side]."""
         return self.model.method.scorer(self.classes)(self.model.images(input.to(self.device)))
 
-    def images(self, task: Task, split: str) -> ImageSet:
-        if (id(task), split) not in self._images:
-            self._images[id(task), split] = ImageSet(task.samples(split), task.as_seen)
-        return self._images[id(task), split]
+    def _image_set(self, subset: str, split: str) -> ImageSet:
+        return ImageSet(self.task_of(subset).samples(split), self.task.as_seen)
+
+    def predict(self, subset: str, split: str, evaluator: Any = None) -> evaluation.Predictions:
+        return evaluation.predict(self.model, self.feed, self.images(subset, split), self.classes_of(subset), evaluator)
 
     def identity(self, kind: str, split: str) -> Record:
         """All that decides the result. Building it checks the classes and the images."""
@@ -139,7 +143,7 @@ class Evaluator:
             "settings": decisive_settings(self.model.settings) | {"TEST.SPLIT": split},
             "classes": digest(self.classes.listed.names),
             "backbone": self.model.description["fingerprint"],
-            "test images": self.images(self.task, split).name,
+            "test images": self.images(self.subset, split).name,
         }
 
     def test(self, split: str | None = None) -> float:
@@ -152,7 +156,7 @@ class Evaluator:
         identity = self.identity("test", split) | {"weights": self._weights}
         folder = self.folder
         if folder.holds_training():
-            name = "_".join((self.cfg.DATASET.SUBSAMPLE_CLASSES, split, digest(identity)[:8]))
+            name = "_".join((self.subset, split, digest(identity)[:8]))
             folder = RunFolder(folder.path / "evaluations" / name)
         with folder.claimed(identity):
             self._open(folder, identity)
@@ -168,7 +172,7 @@ class Evaluator:
     def _finish(self, folder: RunFolder, split: str, history: list[Record]) -> float:
         self.log(f"Evaluate on the *{split}* set")
         evaluator = self.build_evaluator()
-        predictions = evaluation.predict(self.model, self.feed, self.images(self.task, split), self.classes, evaluator)
+        predictions = self.predict(self.subset, split, evaluator)
         figures = predictions.figures(self.cfg.TEST.PER_CLASS_RESULT)
         if evaluator is None:
             self.log("\n".join(evaluation.result_lines(figures)))

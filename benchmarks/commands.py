@@ -1,0 +1,109 @@
+"""Times whole commands: start-up, the feature cache, and large inputs. It generates its own images.
+
+usage: python benchmarks/commands.py [CASE ...] [--eurosat ROOT]
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+
+def timed(label, *words, images=0):
+    began = time.perf_counter()
+    process = subprocess.Popen([sys.executable, "-m", "vlprompt", *map(str, words)], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    duration = time.perf_counter() - began
+    assert status == 0, words
+    rate = f"{images / duration:.1f}" if images else ""
+    print(f"| {label} | {duration:.2f} | {rate} | {usage.ru_maxrss / 1e6:.2f} |", flush=True)
+
+
+def train(label, root, dataset, output, trainer, *words, images=0):
+    flags = ["--root", root, "--dataset-config-file", dataset, "--output-dir", output, "--trainer", trainer]
+    timed(label, "train", *flags, "--seed", 1, *words, images=images)
+
+
+def class_folders(root, classes, count, size):
+    """Links to one JPEG that is about as hard to decode as a photograph."""
+    root.mkdir(parents=True)
+    coarse = np.random.default_rng(0).integers(0, 256, (size[1] // 8, size[0] // 8, 3), np.uint8)
+    for label in range(classes):
+        (folder := root / f"n{label:08}").mkdir()
+        Image.fromarray(coarse).resize(size).save(folder / "0.jpg", quality=90)
+        for index in range(1, count):
+            os.link(folder / "0.jpg", folder / f"{index}.jpg")
+    return root
+
+
+def start_up(work, args):
+    root = class_folders(work / "few", 4, 4, (64, 64))
+    train("train, ZeroshotCLIP, 8 images", root, "folder", work / "run", "ZeroshotCLIP")
+    timed("--help", "--help")
+    timed("report", "report", work / "run")
+    timed("data check", "data", "check", "folder", "--root", root)
+    timed("predict, 1 image", "predict", work / "run", root / "n00000000/0.jpg")
+
+
+def cache(work, args):
+    if args.eurosat:
+        base = ["DATASET.NUM_SHOTS", 16, "DATASET.SUBSAMPLE_CLASSES", "base"]
+        for name, weight in (("first", 8), ("second", 4)):
+            words = [*base, "TRAINER.COOP.W", weight, "TEST.NO_TEST", True]
+            train(f"KgCoOp on EuroSAT, {name} training", args.eurosat, "eurosat", work / name, "KgCoOp", *words)
+        for name in ("first", "second"):
+            words = ["--eval-only", "--model-dir", work / name, *base]
+            train(f"its {name} evaluation", args.eurosat, "eurosat", work / f"{name} test", "KgCoOp", *words)
+
+
+def jpeg(work, args):
+    for size, count in (((64, 64), args.images), ((500, 375), args.images), ((4000, 3000), args.images // 2)):
+        root, run = class_folders(work / f"{size[0]}", 4, count // 4, size), work / f"run {size[0]}"
+        words = [
+            "DATASET.NUM_SHOTS",
+            -1,
+            "OPTIM.MAX_EPOCH",
+            1,
+            "DATALOADER.TRAIN_X.BATCH_SIZE",
+            32,
+            "TEST.NO_TEST",
+            True,
+        ]
+        label = f"EvoPrompt, {size[0]} x {size[1]} JPEGs"
+        train(f"train, {label}", root, "folder", run, "EvoPrompt", *words, images=max(1, count // 64) * 32)
+        timed(f"predict, {label}", "predict", run, root, images=count)
+
+
+def imagenet(work, args):
+    folder = work / "data/imagenet"
+    class_folders(folder / "images/train", 1000, 1281, (16, 16))
+    class_folders(folder / "images/val", 1000, 50, (16, 16))
+    (folder / "classnames.txt").write_text("".join(f"n{label:08} thing {label}\n" for label in range(1000)))
+    timed("data check, 1.33 million files", "data", "check", "imagenet", "--root", folder.parent)
+    words = ["--no-train", "DATASET.NUM_SHOTS", 16]
+    train("train, up to the first step", folder.parent, "imagenet", work / "run", "EvoPrompt", *words)
+    timed("run --dry-run, 6 jobs", "run", "base2new", folder.parent, "--datasets", "imagenet", "--dry-run")
+
+
+def main():
+    cases = {function.__name__: function for function in (start_up, cache, jpeg, imagenet)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(cases), help=", ".join(cases))
+    parser.add_argument("--eurosat", metavar="ROOT", help="a data root with EuroSAT, for the cache case")
+    parser.add_argument("--images", type=int, default=128, help="for the jpeg case; use 20000 on a GPU")
+    args = parser.parse_args()
+    print("| Command | Seconds | Images/s | Peak GB |\n" + "|---" * 4 + "|")
+    for case in args.cases:
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ["VLPROMPT_CACHE"] = f"{folder}/cache"
+            cases[case](Path(folder), args)
+
+
+if __name__ == "__main__":
+    main()

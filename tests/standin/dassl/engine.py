@@ -1,0 +1,3 @@
+from dassl import Registry
+
+TRAINER_REGISTRY = Registry()

@@ -1,0 +1,155 @@
+"""What every registered method must do. Registering a method enrols it here."""
+
+import json
+import shutil
+import signal
+
+import pytest
+import torch
+from support import ALL_METHODS, LEARNERS, assert_identical, killed_in, python, refused, result, weights
+
+import vlprompt
+from vlprompt.backbone import precision
+from vlprompt.engine import checkpoint, encoder, model
+from vlprompt.engine.registry import methods
+
+
+@pytest.mark.parametrize("name", ALL_METHODS)
+def test_trains_on_base_and_scores_new_and_other_datasets(runs, name):
+    base = runs.train(name)
+    new = runs.evaluate(name, base)
+    other = runs.evaluate(name, base, "other", dataset="imagenet_r")
+    assert [result(run)["total"] for run in (base, new, other)] == [12, 12, 24]
+    assert result(new)["weights"] == result(base)["weights"]
+    assert f"* accuracy: {result(new)['accuracy']:.2f}%" in (new / "log.txt").read_text()
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_learns(runs, name):
+    options = {"OPTIM.MAX_EPOCH": 12, "OPTIM.NAME": "adam", "OPTIM.LR": 0.005, "DATALOADER.TRAIN_X.BATCH_SIZE": 12}
+    options |= {"INPUT.TRANSFORMS": ["normalize"]}
+    options |= {"RANDOM_CLASSES": False, "META_EPOCHS": 0} if name == "MMTP" else {}
+    history = result(runs.train(name, options=options))["history"]
+    measure = "ce" if name == "ProGrad" else "loss"
+    assert history[-1][measure] < history[0][measure] - 0.01
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_a_run_killed_in_every_epoch_ends_as_an_unbroken_one(runs, name, monkeypatch, tmp_path):
+    """EvoPrompt's rank drops in both later epochs; MMTP changes stage after the first, and is killed in each."""
+    whole = runs.train(name, "whole")
+    monkeypatch.setenv("VLPROMPT_CACHE", str(tmp_path / "empty"))
+    for epoch in range(3):
+        with killed_in(epoch):
+            runs.train(name, "broken")
+        assert not (tmp_path / "broken/result.json").exists()
+    broken = runs.train(name, "broken", {"DATALOADER.NUM_WORKERS": 3})
+    assert_identical(weights(broken), weights(whole))
+    assert result(broken) == result(whole)
+
+
+KILL_WHILE_SAVING = """
+import os, sys
+from vlprompt.cli import main
+from pathlib import Path
+rename = Path.replace
+def dying(self, target):
+    if target.name == "model.pth.tar-2":
+        os.kill(os.getpid(), 9)
+    return rename(self, target)
+Path.replace = dying
+main(["train", *sys.argv[1:]])
+"""
+
+
+def test_kill_9_while_a_checkpoint_is_written(runs):
+    killed = python("-c", KILL_WHILE_SAVING, *runs.words("EvoPrompt", "broken"), check=False)
+    assert killed.returncode == -signal.SIGKILL
+    broken = runs.train("EvoPrompt", "broken")
+    assert_identical(weights(broken), weights(runs.train("EvoPrompt", "whole")))
+    assert "Resuming after epoch 1" in (broken / "log.txt").read_text()
+    assert not list(broken.rglob("*.partial"))
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_a_tight_memory_budget_changes_nothing(runs, name):
+    options = {"OPTIM.NAME": "sgd", "OPTIM.LR": 0.05}
+    roomy, tight = runs.train(name, "a", options), runs.train(name, "b", {**options, "TRAIN.MEMORY_GB": 0.0005})
+    torch.testing.assert_close(weights(tight), weights(roomy), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_checkpoints_hold_plain_values_and_describe_themselves(runs, name):
+    folder = runs.train(name) / methods()[name].checkpoint_folder
+    assert sorted(path.name for path in folder.iterdir()) == ["checkpoint", "model.pth.tar-3"]
+    assert (folder / "checkpoint").read_text() == "model.pth.tar-3\n"
+    described = torch.load(folder / "model.pth.tar-3", weights_only=True)["vlprompt"]
+    assert (described["format"], described["settings"]["TRAINER.NAME"]) == (1, name)
+    assert described["classes"]["names"] == ["apple", "sea_lion", "crème brûlée", "F/A-18"]
+
+
+@pytest.mark.parametrize("name", ALL_METHODS)
+def test_a_moved_run_predicts_what_evaluation_scored(runs, name, tmp_path):
+    trainer, seen = runs.trainer(name), []
+
+    class Recorder:
+        process = staticmethod(lambda scores, labels: seen.append(scores))
+        evaluate = staticmethod(dict)
+
+    trainer.build_evaluator = Recorder
+    trainer.train()
+    moved = shutil.move(tmp_path / "run", tmp_path / "else where")
+    paths = [sample.path for sample in trainer.task.samples("test")]
+    torch.testing.assert_close(vlprompt.load(moved).scores(paths), torch.cat(seen))
+    assert vlprompt.load(moved, ["猫", "a {} dog", "7"])(paths).shape == (12, 3)
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_refuses_to_evaluate_without_its_own_model(runs, name, other_backbone, tmp_path):
+    with refused("trained first"):
+        runs.train(name, "new", flags=["--eval-only"])
+    base = runs.train(name)
+    with refused("learned on other weights"):
+        runs.evaluate(name, base, options={"MODEL.BACKBONE.NAME": other_backbone})
+    with refused(f"learned by {name}"):
+        runs.evaluate("KgCoOp" if name == "CoOp" else "CoOp", base)
+    assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("name", LEARNERS)
+def test_trains_in_the_gpu_dtypes(runs, name, dtype, monkeypatch):
+    """On the CPU, with float16's loss scaling."""
+    options = {"DATALOADER.TRAIN_X.BATCH_SIZE": 12}
+    exact = result(runs.train(name, "exact", options))["history"]
+    monkeypatch.setattr(model, "product_dtype", lambda device, setting: dtype)
+    run = runs.train(name, "half", options)
+    assert result(run)["history"][0]["loss"] == pytest.approx(exact[0]["loss"], rel=0.03)
+    assert result(run)["history"][0]["loss"] != exact[0]["loss"]
+    assert {tensor.dtype for tensor in weights(run).values()} == {torch.float32}
+    assert bool(checkpoint.read_from_run(run, None)[1]["scaler"]) == (dtype == torch.float16)
+
+
+@pytest.mark.parametrize(
+    ("capability", "setting", "dtype"),
+    [((9, 0), "fp16", torch.bfloat16), ((7, 0), "amp", torch.float16), ((9, 0), "fp32", torch.float32)],
+)
+def test_precision_follows_the_card(monkeypatch, capability, setting, dtype):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    assert precision.product_dtype(torch.device("cuda"), setting) == dtype
+    assert precision.product_dtype(torch.device("cpu"), setting) == torch.float32
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("name", LEARNERS)
+def test_on_a_gpu(runs, name, precision, monkeypatch):
+    on_cpu = runs.train(name, "cpu", {"USE_CUDA": False})
+    with killed_in(2):
+        runs.train(name, "gpu", {"PREC": precision})
+    monkeypatch.setitem(encoder.CHUNK_TOKENS, "cuda", 40)
+    on_gpu = runs.train(name, "gpu", {"PREC": precision, "TRAIN.MEMORY_GB": 0.001})
+    assert json.loads((on_gpu / "environment.json").read_text())["device"] != "cpu"
+    losses = [[epoch["loss"] for epoch in result(run)["history"]] for run in (on_gpu, on_cpu)]
+    assert losses[0] == pytest.approx(losses[1], rel=0.01 if precision == "fp32" else 0.1)
+    assert result(runs.evaluate(name, on_gpu))["total"] == 12
