@@ -140,6 +140,13 @@ def test_precision_follows_the_card(monkeypatch, capability, setting, dtype):
     assert precision.product_dtype(torch.device("cpu"), setting) == torch.float32
 
 
+def test_bfloat16_can_be_asked_for_on_a_cpu(runs):
+    exact, half = (runs.train("KgCoOp", prec, {"PREC": prec, "USE_CUDA": False}) for prec in ("fp16", "bf16"))
+    recorded = [json.loads((run / "environment.json").read_text())["products"] for run in (exact, half)]
+    assert recorded == ["float32", "bfloat16"]
+    assert not torch.equal(weights(exact)["ctx"], weights(half)["ctx"])
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("name", LEARNERS)

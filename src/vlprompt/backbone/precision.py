@@ -9,7 +9,9 @@ import torch
 
 
 def product_dtype(device: torch.device, setting: str) -> torch.dtype:
-    """`setting` is CoOp's PREC. float16 needs loss scaling, which the optimizer then turns on."""
+    """`setting` is CoOp's PREC, or "bf16". float16 needs loss scaling, which the optimizer then turns on."""
+    if setting == "bf16":
+        return torch.bfloat16
     if device.type != "cuda" or setting == "fp32":
         return torch.float32
     return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16

@@ -96,7 +96,7 @@ class RunFolder:
                     leftover.unlink()
             yield
 
-    def describe(self, identity: Record, settings: Settings, device: torch.device) -> None:
+    def describe(self, identity: Record, settings: Settings, device: torch.device, dtype: torch.dtype) -> None:
         write_json(self.path / RUN, identity)
         write_atomically(self.path / "config.yaml", yaml.safe_dump(nest(settings), allow_unicode=True))
         environment = {
@@ -106,6 +106,7 @@ class RunFolder:
             "pillow": PIL.__version__,
             "system": f"{platform.system()} {platform.machine()}",
             "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+            "products": str(dtype).removeprefix("torch."),
             "threads": torch.get_num_threads(),
         }
         write_json(self.path / "environment.json", environment)

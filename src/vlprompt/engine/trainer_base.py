@@ -163,7 +163,7 @@ class TrainerBase:
             return self._finish(folder, split, [])
 
     def _open(self, folder: RunFolder, identity: Record) -> None:
-        folder.describe(identity, self.model.settings, self.device)
+        folder.describe(identity, self.model.settings, self.device, self.model.encoder.dtype)
         self.log.path = folder.path / "log.txt"
         self.log(f"Dataset: {self.task.title}, {len(self.task.classnames):,} classes")
         self.log(f"Template: {self.classes.listed.template!r}. Seed: {self.cfg.SEED}. Device: {self.device}")

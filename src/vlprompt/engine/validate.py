@@ -41,7 +41,7 @@ def validate(settings: Settings) -> None:
         require(settings[key] >= least, f"{key} must be at least {least}, not {settings[key]}.")
     for key, value in settings.items():
         if key.endswith(".PREC"):
-            require_choice(key, value, ("fp16", "fp32", "amp"))
+            require_choice(key, value, ("fp16", "fp32", "amp", "bf16"))
     for key in ("OPTIM.ADAM_BETA1", "OPTIM.ADAM_BETA2"):
         require(0 <= settings[key] < 1, f"{key} must be at least 0 and under 1.")
     require(
