@@ -1,6 +1,6 @@
 """Times whole commands: start-up, the feature cache, and large inputs. It generates its own images.
 
-usage: python benchmarks/commands.py [CASE ...] [--eurosat ROOT]
+usage: python benchmarks/commands.py [CASE ...] [--eurosat ROOT] [--opts KEY VALUE ...]
 """
 
 import argparse
@@ -13,6 +13,9 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+
+BASE = ["DATASET.NUM_SHOTS", 16, "DATASET.SUBSAMPLE_CLASSES", "base"]
+UNTESTED = ["TEST.NO_TEST", True]
 
 
 def timed(label, *words, images=0):
@@ -51,30 +54,32 @@ def start_up(work, args):
     timed("predict, 1 image", "predict", work / "run", root / "n00000000/0.jpg")
 
 
-def cache(work, args):
-    if args.eurosat:
-        base = ["DATASET.NUM_SHOTS", 16, "DATASET.SUBSAMPLE_CLASSES", "base"]
-        for name, weight in (("first", 8), ("second", 4)):
-            words = [*base, "TRAINER.COOP.W", weight, "TEST.NO_TEST", True]
-            train(f"KgCoOp on EuroSAT, {name} training", args.eurosat, "eurosat", work / name, "KgCoOp", *words)
-        for name in ("first", "second"):
-            words = ["--eval-only", "--model-dir", work / name, *base]
-            train(f"its {name} evaluation", args.eurosat, "eurosat", work / f"{name} test", "KgCoOp", *words)
+def training(work, args):
+    for name, weight in (("first", 8), ("second", 4)):
+        words = [*BASE, *UNTESTED, "TRAINER.COOP.W", weight, *args.opts]
+        train(f"KgCoOp on EuroSAT, {name} training", args.eurosat, "eurosat", work / name, "KgCoOp", *words)
+
+
+def evaluation(work, args):
+    eurosat, words = (args.eurosat, "eurosat"), [*BASE, *args.opts]
+    train("KgCoOp for one epoch", *eurosat, work / "model", "KgCoOp", *words, *UNTESTED, "OPTIM.MAX_EPOCH", 1)
+    for name in ("first", "second"):
+        train(
+            f"its {name} evaluation",
+            *eurosat,
+            work / name,
+            "KgCoOp",
+            "--eval-only",
+            "--model-dir",
+            work / "model",
+            *words,
+        )
 
 
 def jpeg(work, args):
     for size, count in (((64, 64), args.images), ((500, 375), args.images), ((4000, 3000), args.images // 2)):
         root, run = class_folders(work / f"{size[0]}", 4, count // 4, size), work / f"run {size[0]}"
-        words = [
-            "DATASET.NUM_SHOTS",
-            -1,
-            "OPTIM.MAX_EPOCH",
-            1,
-            "DATALOADER.TRAIN_X.BATCH_SIZE",
-            32,
-            "TEST.NO_TEST",
-            True,
-        ]
+        words = ["DATASET.NUM_SHOTS", -1, "OPTIM.MAX_EPOCH", 1, "DATALOADER.TRAIN_X.BATCH_SIZE", 32, *UNTESTED]
         label = f"EvoPrompt, {size[0]} x {size[1]} JPEGs"
         train(f"train, {label}", root, "folder", run, "EvoPrompt", *words, images=max(1, count // 64) * 32)
         timed(f"predict, {label}", "predict", run, root, images=count)
@@ -92,12 +97,15 @@ def imagenet(work, args):
 
 
 def main():
-    cases = {function.__name__: function for function in (start_up, cache, jpeg, imagenet)}
+    cases = {function.__name__: function for function in (start_up, jpeg, imagenet, training, evaluation)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=list(cases), help=", ".join(cases))
-    parser.add_argument("--eurosat", metavar="ROOT", help="a data root with EuroSAT, for the cache case")
+    parser.add_argument("cases", nargs="*", default=list(cases)[:3], help=", ".join(cases))
+    parser.add_argument("--eurosat", metavar="ROOT", help="a data root with EuroSAT, for training and evaluation")
+    parser.add_argument("--opts", nargs="+", default=[], metavar="KEY VALUE", help="overrides for those two")
     parser.add_argument("--images", type=int, default=128, help="for the jpeg case; use 20000 on a GPU")
     args = parser.parse_args()
+    if not args.eurosat and {"training", "evaluation"} & set(args.cases):
+        parser.error("training and evaluation need --eurosat")
     print("| Command | Seconds | Images/s | Peak GB |\n" + "|---" * 4 + "|")
     for case in args.cases:
         with tempfile.TemporaryDirectory() as folder:

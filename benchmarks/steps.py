@@ -1,6 +1,8 @@
 """Times the product beside the plain model, in one process, on random weights of ViT-B/16's shapes.
 
-usage: python benchmarks/steps.py [CASE ...] [--classes N] [--no-plain]
+usage: THP_MEM_ALLOC_ENABLE=1 python benchmarks/steps.py [CASE ...] [--classes N] [--no-plain]
+
+Without that variable the plain model, whose tensors are large, may spend most of its time on a CPU in page faults.
 """
 
 import argparse
@@ -12,7 +14,7 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from measure import seconds_and_peak
+from measure import peak_gb, seconds
 from open_clip import IMAGENET_CLASSNAMES
 from plain import PlainClip
 from plain_steps import PlainClasses, plain_images
@@ -107,10 +109,11 @@ def inference(side, batch):
     return torch.no_grad()(side.autocast(lambda: score(side.images(inputs, training=False))))
 
 
-# name: work, trainer, classes, batch, overrides, whether the plain model runs it too
+# name: work, trainer, classes, batch, overrides, whether the plain model runs it too.
+# The plain model pads every row, so text-end's time holds for all the text cases.
 CASES = {
-    **{f"text-{at}": (text, "CoOp", 500, 0, [*RANDOM_16, at], True) for at in ("end", "middle", "front")},
-    "text-4": (text, "KgCoOp", 500, 0, [], True),
+    **{f"text-{at}": (text, "CoOp", 500, 0, [*RANDOM_16, at], at == "end") for at in ("end", "middle", "front")},
+    "text-4": (text, "KgCoOp", 500, 0, [], False),
     "coop": (step, "CoOp", 500, 32, [], True),
     "kgcoop": (step, "KgCoOp", 500, 32, [], True),
     "evoprompt": (step, "EvoPrompt", 500, 32, [], True),
@@ -151,7 +154,8 @@ def main():
                 run = work(Side(backbone, model, trainer, count, opts), batch)
                 if not model:
                     run()  # lays the weights out, once per process
-                figures.append(seconds_and_peak(run, DEVICE))
+                peak = peak_gb(run, DEVICE)  # also the warm-up
+                figures.append((seconds(run, DEVICE), peak))
             (ours, our_peak), (theirs, their_peak) = [*figures, (0, 0)][:2]
             cells = [f"{x:.3g}" if x else "" for x in (ours, theirs, theirs / ours, our_peak, their_peak)]
             print(f"| {case} | {count} | {batch or ''} | {' | '.join(cells)} |", flush=True)
