@@ -133,7 +133,7 @@ def test_saved_activations_stay_within_the_budget(backbone, second_order):
 
 
 def test_without_onednn(backbone, plain, monkeypatch):
-    monkeypatch.setattr(layers, "ONEDNN", False)
+    monkeypatch.setattr(layers, "ONEDNN_DTYPES", [])
     rows, prompts = [context_row(2, name) for name in CLASSES], Prompts(v(2))
     ours = make_encoder(backbone).texts(Texts(rows), prompts)
     assert_same_function(ours, plain.text(rows, prompts), prompts.tensors())

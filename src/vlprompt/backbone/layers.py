@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -13,7 +12,9 @@ from torch import Tensor
 
 # torch sends float32 products to MKL, which on AMD processors runs at under half the speed of the
 # oneDNN kernels that torch also ships. Those can take weights laid out once, which suits frozen layers.
-ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+ONEDNN_DTYPES: list[torch.dtype] = []
+if torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+    ONEDNN_DTYPES = [torch.float32, *([torch.bfloat16] if torch.ops.mkldnn._is_mkldnn_bf16_supported() else [])]
 
 
 @dataclass(frozen=True)
@@ -40,48 +41,38 @@ class Linear:
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None, gain: float = 1.0) -> None:
         self._weight, self._bias, self._gain = weight, bias, gain
-        self._cast: dict[torch.dtype, tuple[Tensor, Tensor | None]] = {}
+        self._operands: dict[tuple[torch.dtype, bool], tuple[Tensor, Tensor | None]] = {}
 
     def __call__(self, x: Tensor) -> Tensor:
-        if ONEDNN and x.is_cpu and x.dtype == torch.float32:
-            product: Tensor = _OneDnnProduct.apply(x, self, False, self._float_bias)
+        if _uses_onednn(x):
+            product: Tensor = _OneDnnProduct.apply(x, self, False, True)
             return product
-        if x.dtype not in self._cast:
-            weight = self._scaled(torch.promote_types(x.dtype, torch.float32)).to(x)
-            self._cast[x.dtype] = weight, None if self._bias is None else self._bias.to(x)
-        return F.linear(x, *self._cast[x.dtype])
+        return F.linear(x, *self.operands(x))
 
-    def _scaled(self, dtype: torch.dtype = torch.float32) -> Tensor:
-        weight = self._weight.to(dtype)
-        return weight if self._gain == 1 else weight * self._gain
-
-    @cached_property
-    def _float_bias(self) -> Tensor | None:
-        return None if self._bias is None else self._bias.float()
-
-    @cached_property
-    def packed(self) -> Tensor:
-        return _pack(self._scaled())
-
-    @cached_property
-    def packed_transpose(self) -> Tensor:
-        return _pack(self._scaled().T)
+    def operands(self, x: Tensor, transposed: bool = False) -> tuple[Tensor, Tensor | None]:
+        """The weight and the bias, as the kernel for `x` takes them."""
+        if (x.dtype, transposed) not in self._operands:
+            weight = self._weight.to(torch.promote_types(x.dtype, torch.float32))
+            weight = (weight if self._gain == 1 else weight * self._gain).to(x)
+            if _uses_onednn(x):
+                weight = torch.ops.mkldnn._reorder_linear_weight((weight.T if transposed else weight).contiguous(), 256)
+            self._operands[x.dtype, transposed] = weight, None if self._bias is None else self._bias.to(x)
+        return self._operands[x.dtype, transposed]
 
 
-def _pack(weight: Tensor) -> Tensor:
-    packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 256)
-    return packed
+def _uses_onednn(x: Tensor) -> bool:
+    return x.is_cpu and x.dtype in ONEDNN_DTYPES
 
 
 class _OneDnnProduct(torch.autograd.Function):
     """Its gradient is the same operation with the transposed weight, so it has derivatives of any order."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, layer: Linear, transposed: bool, bias: Tensor | None) -> Any:
+    def forward(ctx: Any, x: Tensor, layer: Linear, transposed: bool, biased: bool) -> Any:
         ctx.layer, ctx.transposed = layer, transposed
-        weight = layer.packed_transpose if transposed else layer.packed
-        return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
+        weight, bias = layer.operands(x, transposed)
+        return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias if biased else None, "none", [], "")
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        return _OneDnnProduct.apply(gradient, ctx.layer, not ctx.transposed, None), None, None, None
+        return _OneDnnProduct.apply(gradient, ctx.layer, not ctx.transposed, False), None, None, None
