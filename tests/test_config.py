@@ -101,6 +101,7 @@ def test_a_yaml_as_windows_saves_it(tmp_path):
     [
         (b"OPTIM: {LR: 1}\nOPTIM: {NAME: sgd}", "line 2 repeats OPTIM"),
         (b"a: [", "valid YAML"),
+        (b"", "is empty"),
         (b"\xff\xfeO\0", "UTF-8"),
     ],
 )

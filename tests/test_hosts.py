@@ -62,6 +62,16 @@ def test_base_to_new_through_the_hosts_train_py(hosts, runs, tmp_path, name, tra
     assert "split_fewshot" in (runs.train(trainer, "pickled") / "log.txt").read_text()
 
 
+def test_a_sweep_through_the_hosts_train_py(hosts, runs, tmp_path):
+    run, output = plugged(hosts, "KgCoOp", tmp_path), tmp_path / "output"
+    words = ["run", "base2new", runs.root, "--output", output, "--entry", "train.py", "--trainers", "MMTP"]
+    words += ["--datasets", "eurosat", "--seeds", 1, "--shots", 3]
+    printed = run("-m", "vlprompt", *words, "--opts", *pairs(tiny_options(runs.backbone, "MMTP")))
+    found, notes = collect([output])
+    assert sorted(each.classes for each in found) == ["base", "new"] and not notes
+    assert all(f"{each.accuracy:.2f}" in printed for each in found)
+
+
 @pytest.mark.parametrize(
     ("name", "recipe", "options"),
     [

@@ -54,8 +54,8 @@ def to_cfg(settings: Settings) -> CfgNode:
 
 
 def from_file(path: Path) -> Settings:
-    tree = read_yaml(path) or {}
-    require(isinstance(tree, dict), f"{path} is not a config: it should hold keys such as `OPTIM:`.")
+    tree = read_yaml(path)
+    require(isinstance(tree, dict), f"{path} is empty or not a config: it should hold keys such as `OPTIM:`.")
     return flatten(tree)
 
 
