@@ -133,7 +133,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
     parser.add_argument("--classes", type=int, help="in place of each case's own number")
-    parser.add_argument("--no-plain", action="store_true", help="the plain model needs 20 GB at 500 classes")
+    parser.add_argument("--no-plain", action="store_true", help="the plain model needs 20 GB, and more for mmtp")
     args = parser.parse_args()
     command.keep_freed_memory()
     name = (

@@ -13,12 +13,12 @@ from tabulate import tabulate
 from vlprompt.engine import command
 from vlprompt.experiments.tables import harmonic_mean
 
-# The smallest CLIP and shortened recipes. Nothing was tuned for the digits.
-COMMON = ["MODEL.BACKBONE.NAME", "ViT-B/32", "DATASET.NUM_SHOTS", "16"]
+# The smallest CLIP and shortened recipes, tried on the validation digits. A cropped or mirrored digit is unreadable.
+COMMON = "MODEL.BACKBONE.NAME ViT-B/32 DATASET.NUM_SHOTS 16 INPUT.TRANSFORMS ['normalize']"
 SHORTENED = {
-    "ZeroshotCLIP": [],
-    "EvoPrompt": ["OPTIM.MAX_EPOCH", "5"],
-    "MMTP": ["OPTIM.MAX_EPOCH", "20", "DATALOADER.TRAIN_X.BATCH_SIZE", "16", "TRAINER.MMTP.META_EPOCHS", "2"],
+    "ZeroshotCLIP": "",
+    "EvoPrompt": "OPTIM.MAX_EPOCH 5",
+    "MMTP": "OPTIM.MAX_EPOCH 20 OPTIM.LR 0.02 DATALOADER.TRAIN_X.BATCH_SIZE 16 TRAINER.MMTP.META_EPOCHS 1",
 }
 
 
@@ -32,7 +32,7 @@ def demo(opts: Sequence[str]) -> None:
         with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()):
             for classes in ("base", "new"):
                 words = ["--trainer", name, "--seed", "1", "--dataset-config-file", "digits"]
-                words += ["--output-dir", f"{folder}/{classes}", *COMMON, *shortened, *opts]
+                words += ["--output-dir", f"{folder}/{classes}", *COMMON.split(), *shortened.split(), *opts]
                 args = command.parse([*words, "DATASET.SUBSAMPLE_CLASSES", classes])
                 trainer = command.build_trainer(command.read_settings(args))
                 if classes == "base":
