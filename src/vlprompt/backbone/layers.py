@@ -41,7 +41,7 @@ class Linear:
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None, gain: float = 1.0) -> None:
         self._weight, self._bias, self._gain = weight, bias, gain
-        self._operands: dict[tuple[torch.dtype, bool], tuple[Tensor, Tensor | None]] = {}
+        self._operands: dict[tuple[torch.dtype, bool, bool], tuple[Tensor, Tensor | None]] = {}
 
     def __call__(self, x: Tensor) -> Tensor:
         if _uses_onednn(x):
@@ -51,13 +51,14 @@ class Linear:
 
     def operands(self, x: Tensor, transposed: bool = False) -> tuple[Tensor, Tensor | None]:
         """The weight and the bias, as the kernel for `x` takes them."""
-        if (x.dtype, transposed) not in self._operands:
+        key = (x.dtype, packed := _uses_onednn(x), transposed)
+        if key not in self._operands:
             weight = self._weight.to(torch.promote_types(x.dtype, torch.float32))
             weight = (weight if self._gain == 1 else weight * self._gain).to(x)
-            if _uses_onednn(x):
+            if packed:
                 weight = torch.ops.mkldnn._reorder_linear_weight((weight.T if transposed else weight).contiguous(), 256)
-            self._operands[x.dtype, transposed] = weight, None if self._bias is None else self._bias.to(x)
-        return self._operands[x.dtype, transposed]
+            self._operands[key] = weight, None if self._bias is None else self._bias.to(x)
+        return self._operands[key]
 
 
 def _uses_onednn(x: Tensor) -> bool:
