@@ -99,7 +99,7 @@ def imagenet(work, args):
 def main():
     cases = {function.__name__: function for function in (start_up, jpeg, imagenet, training, evaluation)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=list(cases)[:3], help=", ".join(cases))
+    parser.add_argument("cases", nargs="*", default=["start_up", "jpeg", "imagenet"], help=", ".join(cases))
     parser.add_argument("--eurosat", metavar="ROOT", help="a data root with EuroSAT, for training and evaluation")
     parser.add_argument("--opts", nargs="+", default=[], metavar="KEY VALUE", help="overrides for those two")
     parser.add_argument("--images", type=int, default=128, help="for the jpeg case; use 20000 on a GPU")
