@@ -51,13 +51,13 @@ class MMTP(Method):
         "KG_DISTANCE": "cosine",  # or "squared": Eq. 7 as printed, which is twice that
         "ANCHOR": "",  # if empty, KgCoOp's template for the dataset
         "RANDOM_CLASSES": True,
-        "META_EPOCHS": 4,  # the last of OPTIM.MAX_EPOCH
+        "META_EPOCHS": 16,  # the last of OPTIM.MAX_EPOCH
         "TASKS": 25,  # per epoch
         "TASKS_PER_UPDATE": 1,
         "TASK_SPLIT": "classes",  # or "images", for domain generalisation
         "INNER_LR": 1e-3,
         "OUTER_LR": 3.5e-3,
-        "OUTER_OPTIM": "sgd",
+        "OUTER_OPTIM": "adam",
         "SECOND_ORDER": True,
         "TEST_PROMPT": 0,  # 0 averages all prompts; 1, 2, ... tests with one
     }

@@ -17,7 +17,7 @@ INPUT:
 OPTIM:
   NAME: "sgd"
   LR: 0.002  # paper: as KgCoOp
-  MAX_EPOCH: 104  # KgCoOp's 100, then META_EPOCHS
+  MAX_EPOCH: 116  # KgCoOp's 100, then META_EPOCHS
   LR_SCHEDULER: "cosine"
   WARMUP_EPOCH: 1
   WARMUP_TYPE: "constant"
@@ -38,11 +38,11 @@ TRAINER:
     KG_WEIGHT: 8.0  # paper
     KG_DISTANCE: "cosine"  # ours: as KgCoOp's code
     RANDOM_CLASSES: True  # paper
-    META_EPOCHS: 4  # ours
+    META_EPOCHS: 16  # ours
     TASKS: 25  # paper
     TASKS_PER_UPDATE: 1  # ours
     TASK_SPLIT: "images"  # paper
     INNER_LR: 0.001  # paper
     OUTER_LR: 0.0035  # paper
-    OUTER_OPTIM: "sgd"  # ours
+    OUTER_OPTIM: "adam"  # ours
     SECOND_ORDER: True  # paper

@@ -44,5 +44,5 @@ TRAINER:
     TASK_SPLIT: "classes"  # paper
     INNER_LR: 0.001  # paper
     OUTER_LR: 0.0035  # paper
-    OUTER_OPTIM: "sgd"  # ours
+    OUTER_OPTIM: "adam"  # ours
     SECOND_ORDER: True  # paper

@@ -50,7 +50,7 @@ OPTIM:
   GAMMA: 0.1
   LR: 0.002
   LR_SCHEDULER: cosine
-  MAX_EPOCH: 104
+  MAX_EPOCH: 116
   MOMENTUM: 0.9
   NAME: sgd
   RMSPROP_ALPHA: 0.99
@@ -86,11 +86,11 @@ TRAINER:
     INNER_LR: 0.001
     KG_DISTANCE: cosine
     KG_WEIGHT: 8.0
-    META_EPOCHS: 4
+    META_EPOCHS: 16
     N_CTX: 8
     N_PROMPTS: 3
     OUTER_LR: 0.0035
-    OUTER_OPTIM: sgd
+    OUTER_OPTIM: adam
     PHRASES: []
     PREC: bf16
     RANDOM_CLASSES: true
