@@ -44,14 +44,14 @@ class Linear:
         self._operands: dict[tuple[torch.dtype, bool, bool], tuple[Tensor, Tensor | None]] = {}
 
     def __call__(self, x: Tensor) -> Tensor:
-        if _uses_onednn(x):
+        if x.is_cpu and x.dtype in ONEDNN_DTYPES:
             product: Tensor = _OneDnnProduct.apply(x, self, False, True)
             return product
-        return F.linear(x, *self.operands(x))
+        return F.linear(x, *self.operands(x, packed=False))
 
-    def operands(self, x: Tensor, transposed: bool = False) -> tuple[Tensor, Tensor | None]:
-        """The weight and the bias, as the kernel for `x` takes them."""
-        key = (x.dtype, packed := _uses_onednn(x), transposed)
+    def operands(self, x: Tensor, packed: bool, transposed: bool = False) -> tuple[Tensor, Tensor | None]:
+        """The weight and the bias, in the dtype of `x`. A `packed` weight is laid out for oneDNN."""
+        key = (x.dtype, packed, transposed)
         if key not in self._operands:
             weight = self._weight.to(torch.promote_types(x.dtype, torch.float32))
             weight = (weight if self._gain == 1 else weight * self._gain).to(x)
@@ -61,17 +61,13 @@ class Linear:
         return self._operands[key]
 
 
-def _uses_onednn(x: Tensor) -> bool:
-    return x.is_cpu and x.dtype in ONEDNN_DTYPES
-
-
 class _OneDnnProduct(torch.autograd.Function):
     """Its gradient is the same operation with the transposed weight, so it has derivatives of any order."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, layer: Linear, transposed: bool, biased: bool) -> Any:
         ctx.layer, ctx.transposed = layer, transposed
-        weight, bias = layer.operands(x, transposed)
+        weight, bias = layer.operands(x, packed=True, transposed=transposed)
         return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias if biased else None, "none", [], "")
 
     @staticmethod
