@@ -13,7 +13,9 @@ setup(
     package_data={
         "vlprompt": ["py.typed"],
         "vlprompt.configs": ["*.yaml", "*/*.yaml", "*/*/*.yaml", "*/*/*/*.yaml"],
-        "vlprompt.experiments": ["*.csv"],
+        "vlprompt.report": ["*.csv"],
+        "vlprompt.config": ["*.json"],
+        "vlprompt.runs": ["*.json"],
         "vlprompt.scripts": ["*.sh"],
     },
     include_package_data=False,

@@ -11,11 +11,12 @@ import pytest
 import torch
 
 from vlprompt.cli import main
-from vlprompt.engine import checkpoint, command
-from vlprompt.engine.recipes import recipe_for
+from vlprompt.config.recipes import recipe_for
+from vlprompt.config.schema import CORE
+from vlprompt.engine import command
 from vlprompt.engine.registry import methods
-from vlprompt.engine.schema import CORE
 from vlprompt.engine.trainer import Trainer
+from vlprompt.runs import checkpoint
 
 REPOSITORY = Path(__file__).parents[1]
 TINY = {"text": (128, 3), "image": (128, 3), "patch": 8, "side": 32, "dim": 24}

@@ -9,8 +9,9 @@ import torch
 import trees
 from support import FITTED, weights
 
-from vlprompt.engine import checkpoint, command
+from vlprompt.engine import command
 from vlprompt.engine.method import Batch
+from vlprompt.runs import checkpoint
 
 EXPECTED = json.loads((Path(__file__).parent / "data/official.json").read_text())
 

@@ -5,11 +5,12 @@ import torch
 from support import REPOSITORY, assert_identical, python, refused, result, weights
 
 from vlprompt.cli import main
-from vlprompt.engine import command, config, recipes
+from vlprompt.config import merging, recipes
+from vlprompt.config.schema import CORE
+from vlprompt.config.validate import validate
+from vlprompt.engine import command
 from vlprompt.engine.optim import learning_rate
 from vlprompt.engine.registry import all_defaults, methods
-from vlprompt.engine.schema import CORE
-from vlprompt.engine.validate import validate
 
 
 def settings(*words, trainer="CoOp"):
@@ -135,11 +136,11 @@ def test_initial_words_count_tokens_and_a_checkpoints_length_wins(runs, words, c
 
 def test_every_shipped_recipe_is_valid_and_every_rule_has_its_file():
     for path in (REPOSITORY / "configs").glob("*/**/*.yaml"):
-        validate(config.merge(all_defaults(), config.from_file(path)))
+        validate(merging.merge(all_defaults(), merging.from_file(path)))
     for name in methods():
         for protocol in ("base2new", "few-shot", "transfer"):
             for dataset, shots in (("imagenet", 16), ("dtd", 1), ("dtd", 2), ("eurosat", 16)):
-                config.merge(all_defaults(), recipes.recipe_for(name, protocol, dataset, shots).settings())
+                merging.merge(all_defaults(), recipes.recipe_for(name, protocol, dataset, shots).settings())
 
 
 @pytest.mark.parametrize("trainer", ["EvoPrompt", "MMTP"])
@@ -151,7 +152,7 @@ def test_the_papers_recipes_agree_with_the_defaults_and_ablations_change_little(
 
 
 def rates(**optim):
-    node = config.to_cfg(CORE | {f"OPTIM.{key}": value for key, value in optim.items()}).OPTIM
+    node = merging.to_cfg(CORE | {f"OPTIM.{key}": value for key, value in optim.items()}).OPTIM
     return [learning_rate(node, epoch) for epoch in range(node.MAX_EPOCH)]
 
 

@@ -20,8 +20,8 @@ from support import (
 
 from vlprompt import dassl
 from vlprompt.cli import main
-from vlprompt.engine.config import flatten
-from vlprompt.experiments.results import collect
+from vlprompt.config.merging import flatten
+from vlprompt.report.results import collect
 
 STANDIN = REPOSITORY / "tests/standin"
 RECIPES = sorted((REPOSITORY / "configs").glob("*/**/*.yaml"))

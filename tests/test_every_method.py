@@ -10,8 +10,9 @@ from support import ALL_METHODS, LEARNERS, assert_identical, killed_in, python, 
 
 import vlprompt
 from vlprompt.backbone import precision
-from vlprompt.engine import checkpoint, encoder, model
+from vlprompt.engine import encoder, model
 from vlprompt.engine.registry import methods
+from vlprompt.runs import checkpoint
 
 
 @pytest.mark.parametrize("name", ALL_METHODS)

@@ -11,8 +11,8 @@ from support import refused, result, weights
 
 from vlprompt.backbone import tokens
 from vlprompt.backbone.prompts import Prompts
-from vlprompt.engine import checkpoint
 from vlprompt.engine.method import Batch
+from vlprompt.runs import checkpoint
 from vlprompt.trainers.evoprompt import default_drops, geometric_loss, rank_at
 
 ABLATIONS = [{}, {"PROJECTOR": "none"}, {"PROJECTOR": "per_layer"}, {"FULL_RANK": True}, {"EVOLVE": False}]

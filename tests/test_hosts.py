@@ -11,7 +11,7 @@ from support import REPOSITORY, Runs, assert_identical, host_words, pairs, pytho
 
 from vlprompt.cli import main
 from vlprompt.engine import command
-from vlprompt.experiments.results import collect
+from vlprompt.report.results import collect
 
 # host: its folder, its Dassl
 HOSTS = {

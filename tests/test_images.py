@@ -13,12 +13,12 @@ from torchvision import transforms
 
 from vlprompt import Refusal
 from vlprompt.backbone.vit import VisionTransformer
+from vlprompt.config.schema import CORE
 from vlprompt.data.cache import FeatureCache
 from vlprompt.data.dataset import Sample
 from vlprompt.data.images import read_rgb
 from vlprompt.data.views import Augmentation, Views, crop_box
 from vlprompt.engine import feed
-from vlprompt.engine.schema import CORE
 
 
 @pytest.mark.parametrize("size", [(500, 375), (333, 1001), (64, 64), (225, 224), (227, 224), (31, 77)])

@@ -12,7 +12,7 @@ from support import python, refused
 
 import vlprompt
 from vlprompt.cli import main
-from vlprompt.engine.schema import CORE
+from vlprompt.config.schema import CORE
 
 
 @pytest.fixture

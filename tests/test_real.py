@@ -18,7 +18,7 @@ from vlprompt.data.task import few_shot_task
 from vlprompt.data.views import Views
 from vlprompt.engine.encoder import Texts
 from vlprompt.engine.registry import find_dataset
-from vlprompt.experiments.results import PUBLISHED_FINGERPRINT
+from vlprompt.report.results import PUBLISHED_FINGERPRINT
 from vlprompt.trainers.common import context_row
 
 pytestmark = pytest.mark.real

@@ -11,24 +11,24 @@ from PIL import Image
 from support import killed_in, refused
 
 from vlprompt.cli import main
-from vlprompt.engine import config, recipes
+from vlprompt.config import merging, recipes
+from vlprompt.config.protocols import BENCHMARKS
 from vlprompt.engine.registry import all_defaults, find_dataset
-from vlprompt.experiments.protocols import BENCHMARKS
-from vlprompt.experiments.published import published
-from vlprompt.experiments.report import Report
-from vlprompt.experiments.tables import harmonic_mean
+from vlprompt.report.published import published
+from vlprompt.report.report import Report
+from vlprompt.report.tables import harmonic_mean
 
 
 def write_log(folder, trainer, dataset, classes, accuracy, seed=1, model_dir="", protocol="base2new", **options):
     """A Dassl log of the shipped recipe, with `options` changed. Without an accuracy, it breaks off."""
     shots = options.get("DATASET.NUM_SHOTS", 16)
     source = "imagenet" if protocol == "transfer" else dataset
-    settings = config.merge(all_defaults(), recipes.recipe_for(trainer, protocol, source, shots).settings())
+    settings = merging.merge(all_defaults(), recipes.recipe_for(trainer, protocol, source, shots).settings())
     settings |= {"TRAINER.NAME": trainer, "DATASET.NAME": find_dataset(dataset).__name__, "SEED": seed}
     settings |= {"DATASET.NUM_SHOTS": 16, "DATASET.SUBSAMPLE_CLASSES": classes, **options}
     total = settings.pop("total", find_dataset(dataset).test_sizes[("all", "base", "new").index(classes)])
     text = f"***\n** Arguments **\n***\neval_only: {bool(model_dir)}\nmodel_dir: {model_dir}\n***\n** Config **\n***\n"
-    text += f"{config.to_cfg(settings)}\nCollecting env info ...\n"
+    text += f"{merging.to_cfg(settings)}\nCollecting env info ...\n"
     text += "" if model_dir else "epoch [1/2] batch [1/1]\n=> result\n* accuracy: 1.0%\n"
     if accuracy is not None:
         text += "" if model_dir else "Finish training\n"

@@ -18,10 +18,10 @@ from support import REPOSITORY, assert_identical, killed_in, refused, result, we
 import vlprompt
 from vlprompt.backbone import tokens
 from vlprompt.backbone.weights import load_weights
-from vlprompt.engine import checkpoint
 from vlprompt.engine.evaluation import Predictions
 from vlprompt.engine.trainer import Trainer
-from vlprompt.experiments.report import Report
+from vlprompt.report.report import Report
+from vlprompt.runs import checkpoint
 from vlprompt.trainers.common import context_row
 
 

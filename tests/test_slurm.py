@@ -9,7 +9,7 @@ from support import refused, wait_until
 from test_sweeps import arguments, finish, script
 
 from vlprompt.cli import main
-from vlprompt.experiments.report import Report
+from vlprompt.report.report import Report
 
 SLURM = ["--slurm", "gpus_per_node=", "cpus_per_task=1", "time=0:20:00"]
 

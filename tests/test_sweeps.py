@@ -13,10 +13,10 @@ import trees
 from support import ALL_METHODS, REPOSITORY, pairs, refused, tiny_options, wait_until
 
 from vlprompt.cli import main
-from vlprompt.engine import recipes
-from vlprompt.experiments import local
-from vlprompt.experiments.protocols import BENCHMARKS, VARIANTS
-from vlprompt.experiments.report import Report
+from vlprompt.config import recipes
+from vlprompt.config.protocols import BENCHMARKS, VARIANTS
+from vlprompt.report.report import Report
+from vlprompt.sweeps import local
 
 PAPERS = ("EvoPrompt", "MMTP")
 

@@ -15,9 +15,9 @@ from vlprompt.backbone import layers, tokens
 from vlprompt.backbone.clip import load_clip
 from vlprompt.backbone.packing import Packing, shared_length
 from vlprompt.backbone.prompts import Adapter, Prompts
-from vlprompt.engine.config import to_cfg
+from vlprompt.config.merging import to_cfg
+from vlprompt.config.schema import CORE
 from vlprompt.engine.encoder import Encoder, Texts
-from vlprompt.engine.schema import CORE
 from vlprompt.trainers.common import context_row
 
 CPU = torch.device("cpu")

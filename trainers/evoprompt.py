@@ -13,10 +13,10 @@ from yacs.config import CfgNode
 
 from vlprompt.backbone.clip import Clip
 from vlprompt.backbone.prompts import Prompts
+from vlprompt.config.validate import require_choice
 from vlprompt.engine.classes import Classes, ClassList
 from vlprompt.engine.method import Batch, Losses, Method, State
 from vlprompt.engine.registry import register
-from vlprompt.engine.validate import require_choice
 from vlprompt.errors import require
 
 from .common import drift, random_vectors

@@ -18,11 +18,11 @@ from yacs.config import CfgNode
 from vlprompt.backbone import tokens
 from vlprompt.backbone.clip import Clip
 from vlprompt.backbone.prompts import Prompts
+from vlprompt.config.validate import require_choice, require_template
 from vlprompt.engine.classes import Classes, ClassList
 from vlprompt.engine.encoder import Images
 from vlprompt.engine.method import Batch, Draw, Method, Outcome
 from vlprompt.engine.registry import register
-from vlprompt.engine.validate import require_choice, require_template
 from vlprompt.errors import require
 
 from .common import context_row, drift, random_vectors, word_vectors

@@ -10,10 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vlprompt.backbone import tokens
+from vlprompt.config.validate import require_choice
 from vlprompt.engine.classes import ClassList
 from vlprompt.engine.method import Batch, Losses
 from vlprompt.engine.registry import register
-from vlprompt.engine.validate import require_choice
 from vlprompt.errors import require
 
 from .common import context_row

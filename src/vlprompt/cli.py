@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from vlprompt import __version__
+from vlprompt.config import protocols
 from vlprompt.engine import command
 from vlprompt.engine.registry import datasets, find_dataset
 from vlprompt.errors import exit_on_refusal, require
-from vlprompt.experiments import protocols
 from vlprompt.files import user_path
 
 
@@ -22,13 +22,13 @@ def _train(args: argparse.Namespace) -> int:
 
 
 def _run(args: argparse.Namespace) -> int:
-    from vlprompt.experiments.sweep import sweep
+    from vlprompt.sweeps.sweep import sweep
 
     return sweep(args)
 
 
 def _report(args: argparse.Namespace) -> int:
-    from vlprompt.experiments.report import Report
+    from vlprompt.report.report import Report
 
     report = Report([user_path(folder) for folder in args.folders], not args.no_published)
     require(
@@ -36,7 +36,7 @@ def _report(args: argparse.Namespace) -> int:
         "\n".join([f"There are no finished runs in {', '.join(args.folders)}.", *report.notes]),
     )
     if args.plots:
-        from vlprompt.experiments.plots import draw
+        from vlprompt.report.plots import draw
 
         for path in draw(report, user_path(args.plots), args.baseline):
             print(f"Wrote {path}", file=sys.stderr)
@@ -78,7 +78,7 @@ def _predict(args: argparse.Namespace) -> int:
 
 
 def _configs(args: argparse.Namespace) -> int:
-    from vlprompt.engine.recipes import copy_out
+    from vlprompt.config.recipes import copy_out
 
     written, kept = copy_out(user_path(args.folder))
     print(f"Wrote {len(written)} files under {user_path(args.folder)}, and left {len(kept)} that were there.")
@@ -86,7 +86,7 @@ def _configs(args: argparse.Namespace) -> int:
 
 
 def _demo(args: argparse.Namespace) -> int:
-    from vlprompt.experiments.demo import demo
+    from vlprompt.demo import demo
 
     demo(args.opts)
     return 0

@@ -9,11 +9,11 @@ from typing import Any
 
 from yacs.config import CfgNode
 
+from vlprompt.config.merging import flatten, nest
+from vlprompt.config.schema import WORDS, WORDS_ALIAS, Settings
 from vlprompt.data.dataset import DEFAULT_TEMPLATE, Sample
 from vlprompt.data.task import Task
-from vlprompt.engine.config import flatten, nest
 from vlprompt.engine.registry import all_defaults, lookup_dataset, methods
-from vlprompt.engine.schema import WORDS, WORDS_ALIAS, Settings
 from vlprompt.engine.trainer import Trainer, trainer_class
 from vlprompt.errors import exit_on_refusal, require
 

@@ -12,19 +12,19 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from vlprompt.config.validate import require_template
 from vlprompt.data.images import Source
 from vlprompt.data.listing import images_in
 from vlprompt.data.loader import Loader, batched
 from vlprompt.data.task import require_class_count
-from vlprompt.engine import checkpoint
 from vlprompt.engine.classes import ClassList
 from vlprompt.engine.encoder import Images
 from vlprompt.engine.model import Model, pick_device
-from vlprompt.engine.records import RESULT, Record, read_record
 from vlprompt.engine.registry import all_defaults, find_method
-from vlprompt.engine.validate import require_template
 from vlprompt.errors import Refusal, require
 from vlprompt.files import user_path
+from vlprompt.runs import checkpoint
+from vlprompt.runs.record import RESULT, Record, read_record
 
 BATCH = 64
 Inputs = Source | Tensor | Iterable[Source | Tensor]

@@ -8,10 +8,10 @@ import platform
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from vlprompt.engine import config
-from vlprompt.engine.recipes import find_config, recipe_for
+from vlprompt.config import merging
+from vlprompt.config.recipes import find_config, recipe_for
+from vlprompt.config.schema import Settings
 from vlprompt.engine.registry import all_defaults, find_dataset, find_method, lookup_dataset
-from vlprompt.engine.schema import Settings
 from vlprompt.errors import require
 from vlprompt.files import user_path
 
@@ -58,25 +58,25 @@ def read_settings(args: argparse.Namespace) -> Settings:
     dataset: Settings = {}
     if name := args.dataset_config_file:
         bare = not user_path(name).is_file() and not user_path(name).suffix
-        dataset = {"DATASET.NAME": find_dataset(name).__name__} if bare else config.from_file(find_config(name))
-    recipe = config.from_file(find_config(args.config_file)) if args.config_file else {}
+        dataset = {"DATASET.NAME": find_dataset(name).__name__} if bare else merging.from_file(find_config(name))
+    recipe = merging.from_file(find_config(args.config_file)) if args.config_file else {}
     flags = {key: value for key, _ in FLAGS.values() if (value := getattr(args, key))}
-    pairs = config.from_pairs(args.opts)
-    settings = config.merge(defaults, dataset, recipe, flags, pairs)
+    pairs = merging.from_pairs(args.opts)
+    settings = merging.merge(defaults, dataset, recipe, flags, pairs)
     require(settings["TRAINER.NAME"], "Name a method with --trainer, such as --trainer EvoPrompt.")
     require(settings["DATASET.NAME"], "Name a dataset, as in --dataset-config-file configs/datasets/eurosat.yaml.")
     trainer = find_method(settings["TRAINER.NAME"]).__name__
     known = lookup_dataset(settings["DATASET.NAME"])
     if not args.config_file:
         default = recipe_for(trainer, "base2new", known.key if known else "", settings["DATASET.NUM_SHOTS"])
-        settings = config.merge(defaults, dataset, default.settings(), flags, pairs)
+        settings = merging.merge(defaults, dataset, default.settings(), flags, pairs)
     return settings | {"TRAINER.NAME": trainer} | ({"DATASET.NAME": known.__name__} if known else {})
 
 
 def build_trainer(settings: Settings) -> Trainer:
     from vlprompt.engine.trainer import Trainer, trainer_class
 
-    return trainer_class(find_method(settings["TRAINER.NAME"]), Trainer)(config.to_cfg(settings))
+    return trainer_class(find_method(settings["TRAINER.NAME"]), Trainer)(merging.to_cfg(settings))
 
 
 def keep_freed_memory() -> None:

@@ -12,8 +12,8 @@ from torch import Tensor
 from vlprompt.engine.classes import Classes
 from vlprompt.engine.feed import Feed, ImageSet
 from vlprompt.engine.model import Model
-from vlprompt.engine.records import Record
 from vlprompt.errors import Refusal, require
+from vlprompt.runs.record import Record
 
 MAX_CONFUSION_CLASSES = 20_000  # the matrix is dense
 

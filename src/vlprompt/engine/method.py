@@ -13,10 +13,10 @@ from yacs.config import CfgNode
 from vlprompt.backbone import tokens
 from vlprompt.backbone.clip import Clip
 from vlprompt.backbone.prompts import Prompts
+from vlprompt.config.schema import Settings
 from vlprompt.data.loader import batched
 from vlprompt.engine.classes import Classes, ClassList
 from vlprompt.engine.encoder import Images
-from vlprompt.engine.schema import Settings
 from vlprompt.errors import require
 
 Losses = dict[str, Tensor]

@@ -13,16 +13,16 @@ from torch import Tensor
 from vlprompt.backbone import tokens
 from vlprompt.backbone.clip import load_clip
 from vlprompt.backbone.precision import product_dtype
+from vlprompt.config.merging import to_cfg
+from vlprompt.config.schema import DECISIVE, Settings, differing, is_decisive
 from vlprompt.data.views import Views
-from vlprompt.engine.checkpoint import Checkpoint
 from vlprompt.engine.classes import Classes, ClassList
-from vlprompt.engine.config import to_cfg
 from vlprompt.engine.encoder import Encoder, Images
-from vlprompt.engine.records import FORMAT, Record
 from vlprompt.engine.registry import find_method
-from vlprompt.engine.schema import DECISIVE, Settings, differing, is_decisive
 from vlprompt.errors import Refusal, require
 from vlprompt.files import derive_seed, user_path
+from vlprompt.runs.checkpoint import Checkpoint
+from vlprompt.runs.record import FORMAT, Record
 
 
 def pick_device(use_cuda: bool) -> torch.device:

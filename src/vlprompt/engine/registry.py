@@ -7,8 +7,8 @@ import pkgutil
 from functools import cache
 from typing import TYPE_CHECKING, TypeVar
 
+from vlprompt.config.schema import CORE, Settings
 from vlprompt.data.dataset import Dataset
-from vlprompt.engine.schema import CORE, Settings
 from vlprompt.errors import unknown
 
 if TYPE_CHECKING:

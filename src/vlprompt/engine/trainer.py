@@ -12,17 +12,17 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from vlprompt.engine import checkpoint
 from vlprompt.engine.encoder import Images
 from vlprompt.engine.feed import ImageSet
 from vlprompt.engine.method import Batch, Method
 from vlprompt.engine.optim import Optimization
 from vlprompt.engine.progress import Progress
-from vlprompt.engine.records import Record
-from vlprompt.engine.run_folder import RunFolder
 from vlprompt.engine.trainer_base import TrainerBase
 from vlprompt.errors import require, some
 from vlprompt.files import derive_seed, user_path
+from vlprompt.runs import checkpoint
+from vlprompt.runs.folder import RunFolder
+from vlprompt.runs.record import Record
 
 
 class Trainer(TrainerBase):

@@ -14,20 +14,21 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from vlprompt.config.merging import flatten, merge, to_cfg
+from vlprompt.config.schema import CORE, Settings
+from vlprompt.config.validate import require_choice, validate
 from vlprompt.data.task import Task, few_shot_task
-from vlprompt.engine import checkpoint, evaluation
+from vlprompt.engine import evaluation
 from vlprompt.engine.classes import Classes, ClassList
-from vlprompt.engine.config import flatten, merge, to_cfg
 from vlprompt.engine.feed import Feed, ImageSet
 from vlprompt.engine.method import Method
 from vlprompt.engine.model import Model, decisive_settings, pick_device
-from vlprompt.engine.records import FORMAT, RESULT, Record
 from vlprompt.engine.registry import find_dataset, lookup_dataset
-from vlprompt.engine.run_folder import Log, RunFolder
-from vlprompt.engine.schema import CORE, Settings
-from vlprompt.engine.validate import require_choice, validate
 from vlprompt.errors import require
 from vlprompt.files import digest, user_path, write_atomically, write_json
+from vlprompt.runs import checkpoint
+from vlprompt.runs.folder import Log, RunFolder
+from vlprompt.runs.record import FORMAT, RESULT, Record
 
 
 class TrainerBase:

@@ -1,0 +1,1 @@
+"""Settings: their keys, how files and flags merge, and the recipes."""

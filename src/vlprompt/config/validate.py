@@ -1,0 +1,59 @@
+"""Refusing core settings that are out of range or not implemented."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from vlprompt.config.schema import DECISIVE, FIXED, Settings
+from vlprompt.errors import require
+
+CHOICES = {
+    "DATASET.SUBSAMPLE_CLASSES": ("all", "base", "new"),
+    "INPUT.INTERPOLATION": ("bicubic", "bilinear", "nearest"),
+    "OPTIM.NAME": ("sgd", "adam", "amsgrad", "adamw", "rmsprop"),
+    "OPTIM.LR_SCHEDULER": ("cosine", "single_step", "multi_step"),
+    "OPTIM.WARMUP_TYPE": ("constant", "linear"),
+    "TEST.SPLIT": ("test", "val"),
+    "TEST.FINAL_MODEL": ("last_step", "best_val"),
+}
+MINIMA = {
+    **dict.fromkeys(("DATALOADER.TRAIN_X.BATCH_SIZE", "DATALOADER.TEST.BATCH_SIZE"), 1),
+    **dict.fromkeys(("OPTIM.MAX_EPOCH", "TRAIN.PRINT_FREQ"), 1),
+    **dict.fromkeys(("OPTIM.LR", "OPTIM.WEIGHT_DECAY", "OPTIM.MOMENTUM"), 0),
+    **dict.fromkeys(("DATASET.VAL_SHOTS", "TRAIN.MEMORY_GB", "TRAIN.CHECKPOINT_FREQ"), 0),
+}
+
+
+def require_choice(key: str, value: object, choices: Iterable[object]) -> None:
+    require(value in choices, f"{key} {value!r} is not implemented. Use one of: {', '.join(map(str, choices))}.")
+
+
+def require_template(template: str) -> None:
+    require("{}" in template, f"The template {template!r} has no {{}} for the class name.")
+
+
+def validate(settings: Settings) -> None:
+    for key, only in FIXED.items():
+        require(settings[key] == only, f"{key} {settings[key]!r} is not implemented. Leave it at {only!r}.")
+    for key, choices in CHOICES.items():
+        require_choice(key, settings[key], choices)
+    for key, least in MINIMA.items():
+        require(settings[key] >= least, f"{key} must be at least {least}, not {settings[key]}.")
+    for key, value in settings.items():
+        if key.endswith(".PREC"):
+            require_choice(key, value, ("fp16", "fp32", "amp", "bf16"))
+    for key in ("OPTIM.ADAM_BETA1", "OPTIM.ADAM_BETA2"):
+        require(0 <= settings[key] < 1, f"{key} must be at least 0 and under 1.")
+    require(
+        not settings["OPTIM.SGD_NESTEROV"] or (settings["OPTIM.MOMENTUM"] and not settings["OPTIM.SGD_DAMPNING"]),
+        "OPTIM.SGD_NESTEROV needs OPTIM.MOMENTUM above 0 and OPTIM.SGD_DAMPNING 0.",
+    )
+    require(settings["DATASET.NUM_SHOTS"], "DATASET.NUM_SHOTS must be 1 or more, or -1 for all images.")
+    if settings["DATASET.TEMPLATE"]:
+        require_template(settings["DATASET.TEMPLATE"])
+    for transform in settings["INPUT.TRANSFORMS"]:
+        require_choice("INPUT.TRANSFORMS", transform, DECISIVE["INPUT.TRANSFORMS"])
+    require("normalize" in settings["INPUT.TRANSFORMS"], "INPUT.TRANSFORMS must include normalize: CLIP needs it.")
+    mean, std, scale = (settings[f"INPUT.{name}"] for name in ("PIXEL_MEAN", "PIXEL_STD", "RRCROP_SCALE"))
+    require(len(mean) == len(std) == 3 and min(std) > 0, "INPUT.PIXEL_MEAN and PIXEL_STD need 3 values each.")
+    require(len(scale) == 2 and 0 < scale[0] <= scale[1], "INPUT.RRCROP_SCALE must be (least, most) of the area.")

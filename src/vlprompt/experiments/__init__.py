@@ -1,1 +1,0 @@
-"""Whole protocols: planning, running and reporting them."""

@@ -1,0 +1,1 @@
+"""What a run is: its record, its folder and its checkpoints."""

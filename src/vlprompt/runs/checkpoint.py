@@ -1,0 +1,90 @@
+"""Checkpoint files: where they are in a run, and reading and writing them."""
+
+from __future__ import annotations
+
+import io
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from vlprompt.backbone.weights import is_torchscript
+from vlprompt.data import pickles
+from vlprompt.errors import Refusal, require, some
+from vlprompt.files import write_atomically
+from vlprompt.runs.record import require_format
+
+BEST = "model-best.pth.tar"
+Checkpoint = dict[str, Any]  # Dassl's keys; in ours, "vlprompt" holds the model's description
+
+
+def saved_epochs(run: Path) -> dict[int, Path]:
+    """A run's checkpoints by the number of epochs trained, oldest first."""
+    found = ((re.fullmatch(r"model\.pth\.tar-(\d+)", path.name), path) for path in run.glob("*/model.pth.tar-*"))
+    return dict(sorted((int(match[1]), path) for match, path in found if match))
+
+
+def read(path: Path) -> Checkpoint:
+    """Read ours or another project's, whose scheduler and optimizer objects become inert stand-ins."""
+    require(path.is_file(), f"There is no checkpoint at {path}.")
+    try:
+        with path.open("rb") as file:
+            plain_pickle = file.read(1) == b"\x80"
+        # torch.load would hand TorchScript and tar archives to other readers than our unpickler.
+        if not (plain_pickle or zipfile.is_zipfile(path)) or is_torchscript(path):
+            raise ValueError("not written by torch.save")
+        checkpoint = torch.load(path, map_location="cpu", pickle_module=pickles, weights_only=False)
+        if "state_dict" not in checkpoint:
+            checkpoint = {"state_dict": checkpoint}
+        state = checkpoint["state_dict"].items()
+        checkpoint["state_dict"] = {name.removeprefix("module."): t.detach() for name, t in state}
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise Refusal(f"{path} is damaged or is not a checkpoint ({error}). Restore or remove it.") from None
+    if "vlprompt" in checkpoint:
+        require_format(checkpoint["vlprompt"], path)
+    return dict(checkpoint)
+
+
+def read_from_run(run: Path, epoch: int | None) -> tuple[Path, Checkpoint]:
+    """The checkpoint of `epoch`, or the model that the run ended with."""
+    saved = saved_epochs(run)
+    best = next(run.glob(f"*/{BEST}"), None)
+    if epoch is None and best and not saved:
+        return best, read(best)
+    require(saved, f"{run} holds no checkpoint. Give the output folder of a training run.")
+    require(
+        epoch is None or epoch in saved,
+        f"{run} has no checkpoint of epoch {epoch}, only of {some([*saved])}.",
+    )
+    path = saved[max(saved) if epoch is None else epoch]
+    checkpoint = read(path)
+    if epoch is not None:
+        return path, checkpoint
+    if "vlprompt" in checkpoint:
+        done, planned = checkpoint["epoch"], checkpoint["vlprompt"]["settings"]["OPTIM.MAX_EPOCH"]
+        require(
+            done == planned,
+            f"The run in {run} stopped after epoch {done} of {planned}. Start it again to finish it, "
+            f"or ask for that epoch (--load-epoch {done}).",
+        )
+        best = best if checkpoint["vlprompt"]["settings"]["TEST.FINAL_MODEL"] == "best_val" else None
+    return (best, read(best)) if best else (path, checkpoint)
+
+
+def write(path: Path, checkpoint: Checkpoint) -> None:
+    content = io.BytesIO()
+    torch.save(checkpoint, content)
+    write_atomically(path, content.getvalue())
+
+
+def write_epoch(folder: Path, checkpoint: Checkpoint, keep_every: int) -> Path:
+    """Write an epoch's checkpoint, then remove the earlier ones that were there only to resume from."""
+    path = folder / f"model.pth.tar-{checkpoint['epoch']}"
+    write(path, checkpoint)
+    write_atomically(folder / "checkpoint", path.name + "\n", durable=False)
+    for epoch, old in saved_epochs(folder.parent).items():
+        if old != path and not (keep_every and epoch % keep_every == 0):
+            old.unlink()
+    return path

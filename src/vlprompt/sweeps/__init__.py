@@ -1,0 +1,1 @@
+"""Planning a protocol's jobs, and running them here or on Slurm."""

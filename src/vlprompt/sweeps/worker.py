@@ -1,0 +1,62 @@
+"""Running jobs. As a program, it serves one slot of a local sweep, so that torch and CLIP load once."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import queue
+import shlex
+import signal
+import subprocess
+import sys
+import threading
+
+from vlprompt.engine import command
+from vlprompt.errors import exit_on_refusal, require
+from vlprompt.sweeps.jobs import Job
+
+DONE = b"vlprompt job ended\n"
+
+
+def run_job(job: Job) -> None:
+    """Do the steps that are not done, with all output going to the job's log. A failure ends the process."""
+    job.log.parent.mkdir(parents=True, exist_ok=True)
+    with job.log.open("ab") as log:
+        for stream in (sys.stdout, sys.stderr):
+            stream.flush()
+            os.dup2(log.fileno(), stream.fileno())
+    with exit_on_refusal():
+        for step in job.remaining():
+            start = [sys.executable, str(job.entry)] if job.entry else ["vlprompt", "train"]
+            print("$", shlex.join([*start, *step.words]), flush=True)
+            if job.entry:
+                if status := subprocess.call([*start, *step.words], cwd=job.entry.parent, stdin=subprocess.DEVNULL):
+                    sys.exit(status)
+            else:
+                command.run(command.parse(step.words))
+            sys.stdout.flush()
+            require(step.done(), f"The run in {step.output} ended without a result.")
+
+
+def serve() -> None:
+    """Read pickled jobs from stdin, and answer each with a line on stdout."""
+    answers, jobs = os.fdopen(os.dup(1), "wb", buffering=0), queue.SimpleQueue[Job]()
+    requests = os.fdopen(os.dup(0), "rb")
+
+    def listen() -> None:
+        try:
+            while True:
+                jobs.put(pickle.load(requests))
+        finally:  # the sweep has closed the pipe, or has been killed: leave nothing running
+            if hasattr(os, "killpg"):
+                os.killpg(0, signal.SIGKILL)
+            os._exit(1)
+
+    threading.Thread(target=listen, daemon=True).start()
+    while True:
+        run_job(jobs.get())
+        answers.write(DONE)
+
+
+if __name__ == "__main__":
+    serve()
