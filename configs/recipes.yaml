@@ -2,6 +2,7 @@
 # "<protocol> <dataset>", "<protocol> <shots>", "<protocol>", "default", and else vit_b16.
 # "transfer" is the ImageNet model that cross-dataset and domain-gen share.
 # "overrides" are the authors' changes for one training dataset, by "<protocol> <dataset>" or "<dataset>".
+# "folders" add to a run's path what the authors' scripts do, from the method's keys.
 
 EvoPrompt:
   base2new imagenet: vit_b16_imagenet
@@ -19,9 +20,11 @@ CoOp:
   few-shot 1: vit_b16_ep50
   few-shot 2: vit_b16_ep100
   few-shot 4: vit_b16_ep100
+  folders: {all: "nctx{N_CTX}_csc{CSC}_ctp{CLASS_TOKEN_POSITION}"}
 
 KgCoOp:
   default: vit_b16_ep100_ctxv1
+  folders: {shots: "_{W}"}
 
 CoCoOp:
   default: vit_b16_c4_ep10_batch1_ctxv1

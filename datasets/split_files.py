@@ -8,11 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
-from vlprompt.data.dataset import SPLITS, Dataset, Sample
+from vlprompt.data.dataset import Dataset, Sample
 from vlprompt.data.listing import locate
+from vlprompt.data.split_file import Listed, class_names, read_rows
 from vlprompt.engine.registry import register
-from vlprompt.errors import Refusal, require
-from vlprompt.files import read_json
 
 
 class SplitFile(Dataset):
@@ -28,31 +27,21 @@ class SplitFile(Dataset):
         return locate(self.directory, (name, f"{self.folder}/{name}"), cure)
 
     @cached_property
-    def _rows(self) -> dict[str, list[tuple[str, int, str]]]:
-        content = read_json(self.split_file)
-        try:
-            return {
-                split: [(path.replace("\\", "/"), int(label), str(name)) for path, label, name in content[split]]
-                for split in SPLITS
-            }
-        except (KeyError, TypeError, ValueError, AttributeError):
-            raise Refusal(
-                f"{self.split_file} should hold train, val and test lists of [path, label, class name]."
-            ) from None
+    def _rows(self) -> dict[str, list[Listed]]:
+        return read_rows(self.split_file)
 
     def classnames(self) -> list[str]:
-        names = {label: name for _, label, name in self._rows["train"]}
-        used = {label for rows in self._rows.values() for _, label, _ in rows}
-        require(
-            used == names.keys() == set(range(len(names))),
-            f"The labels in {self.split_file} should run from 0 without gaps, each with training images.",
-        )
-        return [names[label] for label in range(len(names))]
+        return class_names(self._rows, self.split_file)
 
     def read(self, split: str) -> list[Sample]:
         places = [f"{inside}{folder}" for inside in ("", f"{self.folder}/") for folder in self.image_folders]
         images = os.path.join(locate(self.directory, places, self.how_to_get()), "")
         return [Sample(images + path, label) for path, label, _ in self._rows[split]]
+
+    @cached_property
+    def official(self) -> bool:
+        paths = [{row.path for row in rows} for rows in self._rows.values()]
+        return sum(map(len, paths)) == len(set().union(*paths)) and len(self._rows["test"]) == self.test_sizes[0]
 
     def doubts(self) -> list[str]:
         content = self.split_file.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")

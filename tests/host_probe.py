@@ -51,9 +51,9 @@ ours.model.method.ctx.data = start.clone()
 theirs.num_batches, gaps = 2, []
 for step in range(10):
     batch = {"img": torch.randn(4, 3, 32, 32), "label": torch.randint(4, (4,))}
-    ours.epoch, theirs.batch_idx = divmod(step, 2)
+    ours.loop.epoch, theirs.batch_idx = divmod(step, 2)
     if theirs.batch_idx == 0:
-        ours.before_epoch()
+        ours.loop.before_epoch()
     gaps.append(abs(theirs.forward_backward(batch)["loss"] - ours.forward_backward(batch)["loss"].item()))
     gaps.append((context - ours.model.method.ctx).abs().max().item())
 moved = (context - start).abs().max().item()

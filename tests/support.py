@@ -11,11 +11,13 @@ import pytest
 import torch
 
 from vlprompt.cli import main
-from vlprompt.config.recipes import recipe_for
+from vlprompt.config.files import whole_text
+from vlprompt.config.recipes import shipped_recipes
 from vlprompt.config.schema import CORE
 from vlprompt.engine import command
+from vlprompt.engine.loop import Loop
 from vlprompt.engine.registry import methods
-from vlprompt.engine.trainer import Trainer
+from vlprompt.files import write_atomically
 from vlprompt.runs import checkpoint
 
 REPOSITORY = Path(__file__).parents[1]
@@ -47,7 +49,10 @@ def pairs(options):
 
 
 class Runs:
-    """Builds and runs `vlprompt train` commands. Options whose key has no dot go to the method's namespace."""
+    """Builds and runs `vlprompt train` commands. Options whose key has no dot go to the method's namespace.
+
+    An option of None is left out.
+    """
 
     def __init__(self, root, backbone, folder):
         self.root, self.backbone, self.folder = root, backbone, folder
@@ -58,6 +63,7 @@ class Runs:
             "DATASET.SUBSAMPLE_CLASSES": "base",
         }
         merged |= {k if "." in k or k in CORE else methods()[trainer].key(k): v for k, v in dict(options).items()}
+        merged = {key: value for key, value in merged.items() if value is not None}
         words = ["--root", root or self.root, "--trainer", trainer, "--output-dir", self.folder / out]
         words += ["--dataset-config-file", f"configs/datasets/{dataset}.yaml"]
         words += [] if seed is None else ["--seed", seed]
@@ -72,7 +78,7 @@ class Runs:
         return self.train(trainer, out, options, ["--eval-only", "--model-dir", model, *flags], **kwargs)
 
     def trainer(self, *args, **kwargs):
-        return command.build_trainer(command.read_settings(command.parse(self.words(*args, **kwargs))))
+        return command.build_trainer(command.parse(self.words(*args, **kwargs)))
 
 
 def refused(match):
@@ -111,9 +117,11 @@ def python(*words, check=True, **options):
 
 def host_words(runs, trainer, out="run", options=(), flags=(), **kwargs):
     """A host has no default recipe and does not look for configs in our package."""
-    recipe = recipe_for(trainer, "base2new", "eurosat", 16)
+    recipe = shipped_recipes().recipe(trainer, "base2new", "eurosat", 16)
+    path = runs.folder / "recipes" / recipe.file
+    write_atomically(path, whole_text(REPOSITORY / "configs" / recipe.file))
     options = {key: value for key, value in recipe.overrides.items() if not key.endswith("REP_DIM")} | dict(options)
-    words = runs.words(trainer, out, options, ["--config-file", recipe.path, *flags], **kwargs)
+    words = runs.words(trainer, out, options, ["--config-file", path, *flags], **kwargs)
     return [str(REPOSITORY / word) if word.startswith("configs/datasets") else word for word in words]
 
 
@@ -124,7 +132,7 @@ class Killed(BaseException):
 @contextmanager
 def killed_in(epoch):
     """The run inside dies at the second step of that epoch, counted from 0."""
-    step, steps = Trainer.forward_backward, []
+    step, steps = Loop.forward_backward, []
 
     def dying(self, batch):
         steps.extend([None] * (self.epoch == epoch))
@@ -133,7 +141,7 @@ def killed_in(epoch):
         return step(self, batch)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(Trainer, "forward_backward", dying)
+        patch.setattr(Loop, "forward_backward", dying)
         yield
 
 

@@ -25,7 +25,7 @@ def test_scores_loss_and_gradients_are_the_official_ones(name, tmp_path):
     checkpoint.write(tmp_path / "run" / expected["folder"] / "model.pth.tar-5", {"state_dict": state, "epoch": 5})
     trees.split_file(tmp_path, official.DATASET, official.CLASSES)
     words = ["--root", str(tmp_path), "--trainer", name, "--dataset-config-file", official.DATASET]
-    trainer = command.build_trainer(command.read_settings(command.parse(words)))
+    trainer = command.build_trainer(command.parse(words))
     if "initial_norms" in expected:
         assert trainer.model.method.ctx.norm(dim=-1).tolist() == pytest.approx(expected["initial_norms"], abs=1e-5)
     trainer.load_model(tmp_path / "run")
@@ -76,6 +76,6 @@ def test_mmrl_mixes_its_heads_on_the_training_classes_alone(runs):
 
 
 def test_tcp_uses_its_large_adam_eps(runs):
-    optimization = runs.trainer("TCP").optimization
+    optimization = runs.trainer("TCP").loop.optimization
     optimization.start_epoch(0)
     assert optimization.optimizer.defaults["eps"] == 1e-3

@@ -5,7 +5,9 @@ import torch
 from support import REPOSITORY, assert_identical, python, refused, result, weights
 
 from vlprompt.cli import main
-from vlprompt.config import merging, recipes
+from vlprompt.config import merging
+from vlprompt.config.files import read_config, whole_text
+from vlprompt.config.recipes import shipped_recipes
 from vlprompt.config.schema import CORE
 from vlprompt.config.validate import validate
 from vlprompt.engine import command
@@ -91,9 +93,9 @@ def test_misplaced_flags_are_refused(runs):
 
 
 def test_a_yaml_as_windows_saves_it(tmp_path):
-    clean = recipes.recipe_path("EvoPrompt", "vit_b16")
+    clean = whole_text(REPOSITORY / "configs/trainers/EvoPrompt/vit_b16.yaml").encode()
     saved = tmp_path / "my recipe.yaml"
-    saved.write_bytes(b"\xef\xbb\xbf" + clean.read_bytes().replace(b"\n", b"\r\n"))
+    saved.write_bytes(b"\xef\xbb\xbf" + clean.replace(b"\n", b"\r\n"))
     assert settings("--config-file", saved, trainer="evoprompt") == settings(trainer="EvoPrompt")
 
 
@@ -136,18 +138,18 @@ def test_initial_words_count_tokens_and_a_checkpoints_length_wins(runs, words, c
 
 def test_every_shipped_recipe_is_valid_and_every_rule_has_its_file():
     for path in (REPOSITORY / "configs").glob("*/**/*.yaml"):
-        validate(merging.merge(all_defaults(), merging.from_file(path)))
+        validate(merging.merge(all_defaults(), read_config(path)))
     for name in methods():
         for protocol in ("base2new", "few-shot", "transfer"):
             for dataset, shots in (("imagenet", 16), ("dtd", 1), ("dtd", 2), ("eurosat", 16)):
-                merging.merge(all_defaults(), recipes.recipe_for(name, protocol, dataset, shots).settings())
+                merging.merge(all_defaults(), shipped_recipes().settings(name, protocol, dataset, shots))
 
 
 @pytest.mark.parametrize("trainer", ["EvoPrompt", "MMTP"])
 def test_the_papers_recipes_agree_with_the_defaults_and_ablations_change_little(trainer):
-    recipe, defaults = recipes.recipe_for(trainer, "base2new", "dtd", 16).settings(), methods()[trainer].defaults()
+    recipe, defaults = shipped_recipes().settings(trainer, "base2new", "dtd", 16), methods()[trainer].defaults()
     assert {key: recipe.get(key, value) for key, value in defaults.items()} == defaults
-    for changes in recipes.ablations(trainer).values():
+    for changes in shipped_recipes().ablations(trainer).values():
         assert changes and changes.keys() <= {*defaults, "OPTIM.MAX_EPOCH", "TEST.EVERY_EPOCH"}
 
 

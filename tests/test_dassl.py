@@ -21,10 +21,10 @@ from support import (
 from vlprompt import dassl
 from vlprompt.cli import main
 from vlprompt.config.merging import flatten
-from vlprompt.report.results import collect
+from vlprompt.report.collect import collect
 
 STANDIN = REPOSITORY / "tests/standin"
-RECIPES = sorted((REPOSITORY / "configs").glob("*/**/*.yaml"))
+RECIPES = [path for path in (REPOSITORY / "configs").rglob("*.yaml") if path.parent.name != "bases"]
 
 
 @pytest.fixture
@@ -54,11 +54,12 @@ def test_a_host_gets_the_weights_of_a_stand_alone_run(host, runs, name, monkeypa
 
 
 @pytest.mark.parametrize("flavour", ["coop", "kgcoop"])
-def test_every_recipe_loads_through_the_hosts_yacs(host, monkeypatch, flavour):
+def test_every_recipe_loads_through_the_hosts_yacs(host, monkeypatch, flavour, tmp_path):
     monkeypatch.setenv("STANDIN", flavour)
     cfg = host.default_cfg()
     dassl.plug_in(cfg)
-    for path in RECIPES:
+    main(["configs", str(tmp_path)])
+    for path in tmp_path.glob("configs/*/**/*.yaml"):
         merged = cfg.clone()
         merged.merge_from_file(path)
         assert merged != cfg

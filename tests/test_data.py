@@ -19,13 +19,13 @@ from vlprompt.cli import main
 from vlprompt.data import task
 from vlprompt.data.dataset import Sample
 from vlprompt.data.fewshot import draw_shots, keep, kept_labels
-from vlprompt.engine.registry import find_dataset
+from vlprompt.data.registry import find_dataset
 
 ALL = {"DATASET.SUBSAMPLE_CLASSES": "all"}
 
 
 def listed(name, root, split="test", shots=-1, val_shots=0):
-    found = task.few_shot_task(find_dataset(name)(root), shots, val_shots, 1, "all", print)
+    found = task.few_shot_task(find_dataset(name)(root), task.Shots(shots, val_shots, seed=1), print)
     assert all(os.path.isfile(sample.path) for sample in found.samples(split))
     return [(sample.key, found.classnames[sample.label]) for sample in found.samples(split)]
 
@@ -168,11 +168,11 @@ def test_a_folder_of_classes_is_divided_once_and_skips_clutter(tmp_path):
 
 def test_a_folder_with_splits(tmp_path):
     trees.class_folders(tmp_path / "Train", ("cafe\u0301", "dog"), 3)
-    trees.class_folders(tmp_path / "valid", ("café",), 1)
+    trees.class_folders(tmp_path / "valid", ("café",), 1, start=10)
     assert listed("folder", tmp_path) == [("café/0.png", "café")]
     with pytest.raises(Refusal, match="apart from its test set"):
         listed("folder", tmp_path, "val")
-    trees.class_folders(tmp_path / "test", ("dog",), 2)
+    trees.class_folders(tmp_path / "test", ("dog",), 2, start=20)
     assert [len(listed("folder", tmp_path, split)) for split in ("train", "val", "test")] == [6, 1, 2]
     trees.class_folders(tmp_path / "test", ("owl",), 1)
     with pytest.raises(Refusal, match="without training images: owl"):
@@ -208,7 +208,7 @@ def test_a_broken_image_is_named(runs, tmp_path, trainer, size, message):
     with refused(f"{message}.*c1/201.jpg"):
         runs.train(trainer, root=tmp_path)
     assert not (tmp_path / "run/result.json").exists()
-    trees.image(tmp_path / "eurosat/2750/c1/201.jpg")  # mending it is enough: the training is not lost
+    trees.image(tmp_path / "eurosat/2750/c1/201.jpg", 1, 201)  # mending it is enough: the training is not lost
     assert result(runs.train(trainer, root=tmp_path))["total"] == 12
 
 

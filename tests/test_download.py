@@ -17,7 +17,7 @@ from support import refused
 
 from vlprompt.cli import main
 from vlprompt.data import imagenet_copy
-from vlprompt.engine.registry import datasets, find_dataset
+from vlprompt.data.registry import datasets, find_dataset
 
 
 class Hub(BaseHTTPRequestHandler):

@@ -29,7 +29,7 @@ def test_trains_on_base_and_scores_new_and_other_datasets(runs, name):
 def test_learns(runs, name):
     options = {"OPTIM.MAX_EPOCH": 12, "OPTIM.NAME": "adam", "OPTIM.LR": 0.005, "DATALOADER.TRAIN_X.BATCH_SIZE": 12}
     options |= {"INPUT.TRANSFORMS": ["normalize"]}
-    options |= {"RANDOM_CLASSES": False, "META_EPOCHS": 0} if name == "MMTP" else {}
+    options |= {"RANDOM_CLASSES": False, "META_EPOCHS": 0, "TASKS": None} if name == "MMTP" else {}
     history = result(runs.train(name, options=options))["history"]
     measure = "ce" if name == "ProGrad" else "loss"
     assert history[-1][measure] < history[0][measure] - 0.01
@@ -85,7 +85,7 @@ def test_checkpoints_hold_plain_values_and_describe_themselves(runs, name):
     assert sorted(path.name for path in folder.iterdir()) == ["checkpoint", "model.pth.tar-3"]
     assert (folder / "checkpoint").read_text() == "model.pth.tar-3\n"
     described = torch.load(folder / "model.pth.tar-3", weights_only=True)["vlprompt"]
-    assert (described["format"], described["settings"]["TRAINER.NAME"]) == (1, name)
+    assert (described["format"], described["settings"]["TRAINER.NAME"]) == (2, name)
     assert described["classes"]["names"] == ["apple", "sea_lion", "crème brûlée", "F/A-18"]
 
 

@@ -11,7 +11,7 @@ from support import REPOSITORY, Runs, assert_identical, host_words, pairs, pytho
 
 from vlprompt.cli import main
 from vlprompt.engine import command
-from vlprompt.report.results import collect
+from vlprompt.report.collect import collect
 
 # host: its folder, its Dassl
 HOSTS = {
@@ -58,7 +58,12 @@ def test_base_to_new_through_the_hosts_train_py(hosts, runs, tmp_path, name, tra
     for record in ("result.json", "run.json"):
         (base / record).unlink()
     (found,), _ = collect([base])
-    assert (found.trainer, found.dataset, found.classes, found.accuracy) == (trainer, "EuroSAT", "base", accuracy)
+    assert (found.run.model.trainer, found.run.scored.name, found.run.scored.subset, found.accuracy) == (
+        trainer,
+        "EuroSAT",
+        "base",
+        accuracy,
+    )
     assert "split_fewshot" in (runs.train(trainer, "pickled") / "log.txt").read_text()
 
 
@@ -68,7 +73,7 @@ def test_a_sweep_through_the_hosts_train_py(hosts, runs, tmp_path):
     words += ["--datasets", "eurosat", "--seeds", 1, "--shots", 3]
     printed = run("-m", "vlprompt", *words, "--opts", *pairs(tiny_options(runs.backbone, "MMTP")))
     found, notes = collect([output])
-    assert sorted(each.classes for each in found) == ["base", "new"] and not notes
+    assert sorted(each.run.scored.subset for each in found) == ["base", "new"] and not notes
     assert all(f"{each.accuracy:.2f}" in printed for each in found)
 
 

@@ -14,11 +14,11 @@ from torchvision import transforms
 from vlprompt import Refusal
 from vlprompt.backbone.vit import VisionTransformer
 from vlprompt.config.schema import CORE
-from vlprompt.data.cache import FeatureCache
+from vlprompt.data import content
+from vlprompt.data.cache import Cache
 from vlprompt.data.dataset import Sample
 from vlprompt.data.images import read_rgb
 from vlprompt.data.views import Augmentation, Views, crop_box
-from vlprompt.engine import feed
 
 
 @pytest.mark.parametrize("size", [(500, 375), (333, 1001), (64, 64), (225, 224), (227, 224), (31, 77)])
@@ -122,9 +122,9 @@ def test_frozen_features_are_shared_between_methods_and_settings(runs, passes, o
 
 
 def test_what_was_cached_or_damaged_changes_nothing(runs, passes, monkeypatch):
-    monkeypatch.setattr(feed, "SHARD", 5)
+    monkeypatch.setattr(content, "SHARD", 5)
     cold = runs.train("CoOp", "cold")
-    entries = sorted(FeatureCache().folder.iterdir())
+    entries = sorted(Cache("features").folder.iterdir())
     entries[0].unlink()
     os.truncate(entries[1], 50)
     entries[2].write_bytes(entries[2].read_bytes()[:-1] + b"!")
@@ -153,11 +153,11 @@ def test_a_replaced_image_is_encoded_again(runs, passes, tmp_path):
 
 def test_the_cache_keeps_to_its_size_and_drops_the_least_used(monkeypatch):
     monkeypatch.setenv("VLPROMPT_CACHE_GB", "0.00001")
-    cache, entry = FeatureCache(), np.ones(250, np.float32)
+    cache, entry = Cache("features"), bytes(range(250)) * 4
     for number in range(30):
         cache.put(str(number), entry)
         os.utime(cache.folder / f"{number}.f32", (number + 1, number + 1))
         assert cache.get("0") is not None
         assert sum(path.stat().st_size for path in cache.folder.iterdir()) <= 10_000
     assert cache.get("1") is None
-    assert np.array_equal(cache.get("29"), entry)
+    assert cache.get("29") == entry

@@ -99,7 +99,7 @@ def test_one_prompt_follows_kgcoop_step_for_step(runs):
     whole_set = {"DATALOADER.TRAIN_X.BATCH_SIZE": 12, "OPTIM.MAX_EPOCH": 10}  # so that each epoch is one step
     recipe = ["--config-file", "configs/trainers/MMTP/ablations/baseline.yaml"]
     for name, options in (("one step", whole_set), ("several", {})):
-        ours = runs.train("MMTP", f"mmtp {name}", {**options, "META_EPOCHS": 0}, recipe)
+        ours = runs.train("MMTP", f"mmtp {name}", {**options, "META_EPOCHS": None, "TASKS": None}, recipe)
         theirs = runs.train("KgCoOp", f"kgcoop {name}", options)
         losses = [[epoch["loss"] for epoch in result(run)["history"]] for run in (ours, theirs)]
         assert losses[0] == pytest.approx(losses[1], rel=1e-6)
@@ -142,9 +142,9 @@ def test_stage_2_has_its_own_optimizer_and_cosine(runs):
     trainer = runs.trainer("MMTP", options={"OPTIM.MAX_EPOCH": 5})
     rates, optimizers = [], []
     for epoch in range(5):
-        trainer.optimization.start_epoch(epoch)
-        rates.append(trainer.optimization.rate)
-        optimizers.append(trainer.optimization.optimizer)
+        trainer.loop.optimization.start_epoch(epoch)
+        rates.append(trainer.loop.optimization.rate)
+        optimizers.append(trainer.loop.optimization.optimizer)
     assert rates == pytest.approx([1e-5, 2e-3, 1.5e-3, 3.5e-3, 1.75e-3])
     assert optimizers[0] is optimizers[2] is not optimizers[3] is optimizers[4]
     assert (type(optimizers[0]), type(optimizers[3])) == (torch.optim.SGD, torch.optim.Adam)

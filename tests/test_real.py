@@ -14,11 +14,11 @@ from vlprompt.backbone import tokens
 from vlprompt.backbone.prompts import Prompts
 from vlprompt.cli import main
 from vlprompt.data.dataset import Sample
+from vlprompt.data.registry import find_dataset
 from vlprompt.data.task import few_shot_task
 from vlprompt.data.views import Views
 from vlprompt.engine.encoder import Texts
-from vlprompt.engine.registry import find_dataset
-from vlprompt.report.results import PUBLISHED_FINGERPRINT
+from vlprompt.runs.record import PUBLISHED_FINGERPRINT
 from vlprompt.trainers.common import context_row
 
 pytestmark = pytest.mark.real

@@ -11,9 +11,11 @@ from PIL import Image
 from support import killed_in, refused
 
 from vlprompt.cli import main
-from vlprompt.config import merging, recipes
+from vlprompt.config import merging
 from vlprompt.config.protocols import BENCHMARKS
-from vlprompt.engine.registry import all_defaults, find_dataset
+from vlprompt.config.recipes import shipped_recipes
+from vlprompt.data.registry import find_dataset
+from vlprompt.engine.registry import all_defaults
 from vlprompt.report.published import published
 from vlprompt.report.report import Report
 from vlprompt.report.tables import harmonic_mean
@@ -23,7 +25,7 @@ def write_log(folder, trainer, dataset, classes, accuracy, seed=1, model_dir="",
     """A Dassl log of the shipped recipe, with `options` changed. Without an accuracy, it breaks off."""
     shots = options.get("DATASET.NUM_SHOTS", 16)
     source = "imagenet" if protocol == "transfer" else dataset
-    settings = merging.merge(all_defaults(), recipes.recipe_for(trainer, protocol, source, shots).settings())
+    settings = merging.merge(all_defaults(), shipped_recipes().settings(trainer, protocol, source, shots))
     settings |= {"TRAINER.NAME": trainer, "DATASET.NAME": find_dataset(dataset).__name__, "SEED": seed}
     settings |= {"DATASET.NUM_SHOTS": 16, "DATASET.SUBSAMPLE_CLASSES": classes, **options}
     total = settings.pop("total", find_dataset(dataset).test_sizes[("all", "base", "new").index(classes)])
@@ -66,9 +68,9 @@ def test_a_resumed_log_and_a_later_evaluation_into_the_same_folder(tmp_path):
     base_to_new(tmp_path, "CoOp", "dtd", None, None)
     base_to_new(tmp_path, "CoOp", "dtd", 70, 50)
     base_to_new(tmp_path, "CoOp", "dtd", 72, None, seed=2)
-    write_log(tmp_path / "base2new/train_base/dtd/shots_16/CoOp/cfg/seed2", "CoOp", "dtd", "new", 5, 2, "here")
+    write_log(tmp_path / "base2new/train_base/dtd/shots_16/CoOp/cfg/seed2", "CoOp", "dtd", "new", 5, 3, "here")
     cells = rows(tmp_path, "base2new")["CoOp", "measured"].cells
-    assert (cells["Base"].seeds, cells["New"].seeds, cells["HM"].n) == ({1: 70, 2: 72}, {1: 50}, 1)
+    assert (cells["Base"].seeds, cells["New"].seeds, cells["HM"].n) == ({1: 70, 2: 72}, {1: 50, 3: 5}, 1)
     assert "Missing: base2new, CoOp, DescribableTextures (new), seed 2" in Report([tmp_path]).notes
 
 

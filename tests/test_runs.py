@@ -19,7 +19,7 @@ import vlprompt
 from vlprompt.backbone import tokens
 from vlprompt.backbone.weights import load_weights
 from vlprompt.engine.evaluation import Predictions
-from vlprompt.engine.trainer import Trainer
+from vlprompt.engine.loop import Loop
 from vlprompt.report.report import Report
 from vlprompt.runs import checkpoint
 from vlprompt.trainers.common import context_row
@@ -73,14 +73,14 @@ def test_other_images_or_another_model_do_not_take_a_results_folder(runs, tmp_pa
         runs.evaluate("CoOp", runs.train("CoOp", "second", {"OPTIM.LR": 0.1}))
 
 
-def test_a_run_does_not_resume_if_its_shots_have_become_test_images(runs, tmp_path):
+def test_a_resumed_run_does_not_score_shots_that_have_become_test_images(runs, tmp_path):
     split = trees.split_file(tmp_path)
     with killed_in(1):
         runs.train("CoOp", root=tmp_path)
     rows = json.loads(split.read_text())
     split.write_text(json.dumps(rows | {"train": rows["test"], "test": rows["train"]}))
-    with refused("now test images"):
-        runs.train("CoOp", root=tmp_path)
+    record = result(runs.train("CoOp", root=tmp_path))
+    assert (record["total"], record["left_out"]) == (4, 12)
 
 
 def test_a_second_process_on_one_folder_is_refused(runs, tmp_path):
@@ -106,14 +106,14 @@ def test_a_full_disk(runs, monkeypatch, name):
 
 
 def test_a_nan_loss_stops_at_its_step_and_keeps_the_last_checkpoint(runs, monkeypatch, tmp_path):
-    start = Trainer.before_epoch
+    start = Loop.before_epoch
 
     def poisoned(self):
         start(self)
         if self.epoch == 1:
             self.model.method.ctx.data[0, 0] = torch.nan
 
-    monkeypatch.setattr(Trainer, "before_epoch", poisoned)
+    monkeypatch.setattr(Loop, "before_epoch", poisoned)
     with refused(r"NaN .* epoch \[2/3\] batch \[1/3\]"):
         runs.train("CoOp")
     assert checkpoint.read_from_run(tmp_path / "run", 1)[1]["state_dict"]["ctx"].isfinite().all()

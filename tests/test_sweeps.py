@@ -13,8 +13,8 @@ import trees
 from support import ALL_METHODS, REPOSITORY, pairs, refused, tiny_options, wait_until
 
 from vlprompt.cli import main
-from vlprompt.config import recipes
 from vlprompt.config.protocols import BENCHMARKS, VARIANTS
+from vlprompt.config.recipes import shipped_recipes
 from vlprompt.report.report import Report
 from vlprompt.sweeps import local
 
@@ -23,7 +23,8 @@ PAPERS = ("EvoPrompt", "MMTP")
 
 def arguments(runs, *flags, trainers=PAPERS, output="out", options=(), root=None):
     words = [root or runs.root, "--output", runs.folder / output, "--trainers", *trainers, "--seeds", 1, *flags]
-    opts = pairs(tiny_options(runs.backbone, *trainers) | {"TRAINER.MMTP.TASKS": 1} | dict(options))
+    short = {"TRAINER.MMTP.TASKS": 1} if "MMTP" in trainers else {}
+    opts = pairs(tiny_options(runs.backbone, *trainers) | short | dict(options))
     return [*map(str, words), "--opts", *opts]
 
 
@@ -71,8 +72,7 @@ def test_the_ablation_script(runs, tmp_path):
     finish(script("ablations", arguments(runs, "--datasets", "dtd", "--jobs-per-gpu", 2, "--shots", 2), tmp_path))
     figures = measured(tmp_path / "out")
     for trainer in PAPERS:
-        # With the epochs overridden, "dynamics" is the main recipe.
-        names = {f"{trainer} {name}" for name in recipes.ablations(trainer) if name != "dynamics"} | {trainer}
+        names = {f"{trainer} {name}" for name in shipped_recipes().ablations(trainer)} | {trainer}
         assert {method for protocol, _, method, _ in figures if protocol == f"{trainer} ablations"} == names
 
 

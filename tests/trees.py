@@ -5,7 +5,7 @@ import json
 import numpy as np
 from PIL import Image
 
-from vlprompt.engine.registry import datasets
+from vlprompt.data.registry import datasets
 
 NAMES = ["apple", "sea_lion", "crème brûlée", "F/A-18", "oak tree", "river", "2012 BMW X5 SUV", "zebra"]
 WNIDS = [f"n{1000 + 7 * i:08}" for i in range(len(NAMES))]
@@ -65,10 +65,10 @@ def imagenet(root, name="ImageNet"):
     return folder
 
 
-def class_folders(folder, names=("cat", "dog", "fox", "owl"), count=10):
+def class_folders(folder, names=("cat", "dog", "fox", "owl"), count=10, start=0):
     for label, name in enumerate(names):
         for index in range(count):
-            image(folder / name / f"{index}.png", label, index)
+            image(folder / name / f"{index}.png", label, start + index)
     return folder
 
 

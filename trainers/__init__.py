@@ -1,1 +1,10 @@
-"""One file per method, installed as `vlprompt.trainers`."""
+"""The methods, one to a file. Every module here is imported, and its registered classes are enrolled."""
+
+# A shipped file's revision changes only when its results do. Any other method is known by its code.
+REVISIONS = dict.fromkeys(
+    (
+        *("common", "deep", "zeroshot", "coop", "cocoop", "kgcoop", "prograd", "tcp"),
+        *("maple", "promptsrc", "mma", "mmrl", "evoprompt", "mmtp", "mmtp_tasks"),
+    ),
+    1,
+)

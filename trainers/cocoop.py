@@ -31,6 +31,7 @@ class CoCoOp(CoOp):
 
     namespace = "COCOOP"
     settings = {"N_CTX": 16, "CTX_INIT": ""}
+    ignores_template = True
 
     def __init__(self, cfg: CfgNode, clip: Clip, classes: ClassList) -> None:
         super().__init__(cfg, clip, classes)

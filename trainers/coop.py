@@ -29,6 +29,18 @@ class CoOp(Method):
     settings = {"N_CTX": 16, "CTX_INIT": "", "CSC": False, "CLASS_TOKEN_POSITION": "end"}
     positions: tuple[str, ...] = ("end", "middle", "front")
     words_if_true = ""  # what CTX_INIT True means, where the official code has a bool
+    ignores_template = True
+
+    @classmethod
+    def idle_settings(cls, cfg: CfgNode) -> dict[str, str]:
+        opt, idle = cfg.TRAINER[cls.namespace], super().idle_settings(cfg)
+        if words := cls.words_if_true if opt.CTX_INIT is True else opt.CTX_INIT:
+            reason = f"the context starts from the words {words!r}: {cls.key('CTX_INIT')} '' makes it random"
+            if opt.get("CSC"):
+                idle[cls.key("CSC")] = reason
+            if len(tokens.encode(tokens.spoken(words))) != opt.N_CTX:
+                idle[cls.key("N_CTX")] = reason
+        return idle
 
     def __init__(self, cfg: CfgNode, clip: Clip, classes: ClassList) -> None:
         super().__init__(cfg, clip, classes)

@@ -134,6 +134,20 @@ class EvoPrompt(Method):
         "EVOLVE": True,
     }
 
+    @classmethod
+    def idle_settings(cls, cfg: CfgNode) -> dict[str, str]:
+        opt, schedule = cfg.TRAINER[cls.namespace], ["RANK_EPOCHS", "RANK_SHARES"]
+        overridden = {
+            "RANK_EPOCHS": (opt.RANK_EPOCHS, ["RANK_SHARES"]),
+            "FULL_RANK": (opt.FULL_RANK, ["RANKS", *schedule]),
+            "EVOLVE": (not opt.EVOLVE, ["MAGNITUDE_INIT", *schedule]),
+            "PROJECTOR": (
+                opt.PROJECTOR == "none",
+                ["DIM", "RANKS", *schedule, "MAGNITUDE_INIT", "TRAIN_SHARED", "FULL_RANK", "EVOLVE"],
+            ),
+        }
+        return cls.overridden_by(cfg, overridden)
+
     def __init__(self, cfg: CfgNode, clip: Clip, classes: ClassList) -> None:
         super().__init__(cfg, clip, classes)
         opt = self.opt

@@ -26,10 +26,12 @@ class MaPLe(DeepContext):
 
     namespace = "MAPLE"
     settings = {"N_CTX": 2, "CTX_INIT": "a photo of a", "PROMPT_DEPTH": 9}
+    length_key = "N_CTX"
+    ignores_template = True
     checkpoint_folder = "MultiModalPromptLearner"
 
     def __init__(self, cfg: CfgNode, clip: Clip, classes: ClassList) -> None:
-        super().__init__(cfg, clip, classes, "N_CTX")
+        super().__init__(cfg, clip, classes)
         self.require_range("PROMPT_DEPTH", 1, min(clip.text.depth, clip.vit.depth))
         deeper = range(self.opt.PROMPT_DEPTH - 1)
         self.proj, start = nn.Linear(clip.text.width, clip.vit.width), nn.Linear(clip.text.width, clip.vit.width)

@@ -39,6 +39,7 @@ class MultiModalAdapter(Method):
 
     namespace = "MMADAPTER"
     settings = {"TEXT_CTX_INIT": "", "ADAPTER_START": 4, "ADAPTER_END": 12, "ADAPTER_DIM": 32, "ADAPTER_SCALE": 0.1}
+    ignores_template = True
     checkpoint_folder = "adapter_learner"
 
     def __init__(self, cfg: CfgNode, clip: Clip, classes: ClassList) -> None:

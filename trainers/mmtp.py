@@ -23,11 +23,13 @@ from vlprompt.engine.classes import Classes, ClassList
 from vlprompt.engine.encoder import Images
 from vlprompt.engine.method import Batch, Draw, Method, Outcome
 from vlprompt.engine.registry import register
-from vlprompt.errors import require
+from vlprompt.errors import Inapplicable, require
 
 from .common import context_row, drift, random_vectors, word_vectors
 from .kgcoop import KgCoOp
 from .mmtp_tasks import Sampler, Side
+
+TASK_COST = 2.3  # about a task's time, in steps on all classes
 
 
 def similarity_loss(probabilities: Tensor) -> Tensor:
@@ -63,6 +65,20 @@ class MMTP(Method):
     }
     templates = KgCoOp.templates
     test_settings = ("TEST_PROMPT",)
+
+    @classmethod
+    def idle_settings(cls, cfg: CfgNode) -> dict[str, str]:
+        opt = cfg.TRAINER[cls.namespace]
+        stage_2 = ["TASKS", "TASKS_PER_UPDATE", "TASK_SPLIT", "INNER_LR", "OUTER_LR", "OUTER_OPTIM", "SECOND_ORDER"]
+        lengths = {len(tokens.encode(tokens.spoken(str(phrase)))) for phrase in opt.PHRASES}
+        overridden = {
+            "META_EPOCHS": (not opt.META_EPOCHS, stage_2),
+            "PHRASES": (lengths - {opt.N_CTX}, ["N_CTX"]),
+            "N_PROMPTS": (opt.N_PROMPTS == 1, ["SIM_WEIGHT"]),
+            "KG_WEIGHT": (not opt.KG_WEIGHT, ["KG_DISTANCE", "ANCHOR"]),
+            "ANCHOR": (opt.ANCHOR, ["DATASET.TEMPLATE"]),
+        }
+        return cls.overridden_by(cfg, overridden)
 
     def __init__(self, cfg: CfgNode, clip: Clip, classes: ClassList) -> None:
         super().__init__(cfg, clip, classes)
@@ -143,18 +159,21 @@ class MMTP(Method):
             f"OPTIM.MAX_EPOCH ({self.cfg.OPTIM.MAX_EPOCH}) covers both of MMTP's stages, so it must be more than "
             f"{self.key('META_EPOCHS')} ({opt.META_EPOCHS}). Change either.",
         )
-        if opt.META_EPOCHS and opt.TASK_SPLIT == "classes":
-            require(
-                len(counts) >= 4,
+        if opt.META_EPOCHS and opt.TASK_SPLIT == "classes" and len(counts) < 4:
+            raise Inapplicable(
                 f"MMTP's tasks split the classes in two, which needs 4 or more, not {len(counts)}. "
-                f"Add classes, or set {self.key('TASK_SPLIT')} images.",
+                f"Add classes, or set {self.key('TASK_SPLIT')} images."
             )
-        elif opt.META_EPOCHS:
-            require(
-                min(counts.values()) >= 2,
+        if opt.META_EPOCHS and opt.TASK_SPLIT == "images" and min(counts.values()) < 2:
+            raise Inapplicable(
                 f"With {self.key('TASK_SPLIT')} images, every class needs 2 or more shots. "
-                "Add shots, or split by classes.",
+                "Add shots, or split by classes."
             )
+
+    def epoch_cost(self, epoch: int, images: int) -> float:
+        if epoch >= self.first_meta_epoch:
+            return float(self.opt.TASKS * TASK_COST)
+        return max(1, images // self.cfg.DATALOADER.TRAIN_X.BATCH_SIZE) * (0.5 if self.opt.RANDOM_CLASSES else 1.0)
 
     def stages(self) -> list[CfgNode]:
         first, second = self.cfg.OPTIM.clone(), self.cfg.OPTIM.clone()

@@ -8,6 +8,7 @@ from __future__ import annotations
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from yacs.config import CfgNode
 
 from vlprompt.backbone import tokens
 from vlprompt.config.validate import require_choice
@@ -32,6 +33,11 @@ class ProGrad(CoOp):
         "Food101": "a type of food, a photo of {}.",
         "DescribableTextures": "a texture of {}.",
     }
+
+    @classmethod
+    def idle_settings(cls, cfg: CfgNode) -> dict[str, str]:
+        opt = cfg.TRAINER[cls.namespace]  # its initial words are padded to N_CTX
+        return {cls.key("CSC"): f"{cls.key('CTX_INIT')} is set"} if opt.CSC and opt.CTX_INIT else {}
 
     def _words(self, classes: ClassList) -> tuple[tokens.Row, tokens.Row]:
         """The initial tokens that are learned, and the rest. The official code learns as many as there are words."""

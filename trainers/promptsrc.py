@@ -35,11 +35,13 @@ class PromptSRC(DeepContext):
     }
     needs_frozen_images = True
     averages_unit_anchors = False
+    length_key = "N_CTX_TEXT"
+    ignores_template = True
     checkpoint_folder = "VLPromptLearner"
     average: Tensor
 
     def __init__(self, cfg: CfgNode, clip: Clip, classes: ClassList) -> None:
-        super().__init__(cfg, clip, classes, "N_CTX_TEXT")
+        super().__init__(cfg, clip, classes)
         opt = self.opt
         self.require_range("PROMPT_DEPTH_TEXT", 1, clip.text.depth)
         self.require_range("PROMPT_DEPTH_VISION", 0, clip.vit.depth)

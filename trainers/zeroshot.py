@@ -37,4 +37,4 @@ class ZeroshotCLIP2(ZeroshotCLIP):
 
     def anchor_templates(self, classes: ClassList) -> list[str]:
         general_only = classes.dataset == "ImageNet" and not classes.custom_template
-        return ENSEMBLE if general_only else [*ENSEMBLE, classes.template]
+        return ENSEMBLE if general_only else [*ENSEMBLE, *classes.templates]

@@ -1,4 +1,4 @@
-# Your own images: --root is a folder of class folders, with or without train/, val/ and test/ above them.
+# Your own images: --root is their folder, in any layout of docs/data.md.
 DATASET:
   NAME: "Folder"
   # TEMPLATE: "a photo of a {}, a type of bird."

@@ -18,7 +18,7 @@ def load(
     run_dir: str | PathLike[str],
     classes: list[str] | None = None,
     *,
-    template: str | None = None,
+    template: str | list[str] | None = None,
     epoch: int | None = None,
     backbone: str | None = None,
     device: str | None = None,
@@ -28,7 +28,7 @@ def load(
     Args:
         run_dir: the run's output folder, wherever it is now.
         classes: names to choose among, in place of the training classes.
-        template: such as "a photo of a {}.", in place of the run's, for methods that read one.
+        template: such as "a photo of a {}." or a list of them, in place of the run's, for methods that read one.
         epoch: a kept checkpoint, in place of the final model.
         backbone: where the run's CLIP weights are now, if they were a file that has moved.
         device: such as "cpu" or "cuda:1"; by default a GPU if there is one.

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from vlprompt import __version__
-from vlprompt.config import protocols
+from vlprompt.data.dataset import Options
+from vlprompt.data.registry import datasets, find_dataset
 from vlprompt.engine import command
-from vlprompt.engine.registry import datasets, find_dataset
 from vlprompt.errors import exit_on_refusal, require
-from vlprompt.files import user_path
+from vlprompt.files import use_utf8, user_path
+from vlprompt.sweeps import arguments
 
 
 def _train(args: argparse.Namespace) -> int:
@@ -28,6 +29,7 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _report(args: argparse.Namespace) -> int:
+    from vlprompt.report.formats import all_notes
     from vlprompt.report.report import Report
 
     report = Report([user_path(folder) for folder in args.folders], not args.no_published)
@@ -41,15 +43,17 @@ def _report(args: argparse.Namespace) -> int:
         for path in draw(report, user_path(args.plots), args.baseline):
             print(f"Wrote {path}", file=sys.stderr)
     sys.stdout.write(report.render(args.format))
+    for note in all_notes(report.tables, report.notes) if args.format == "csv" else []:
+        print(note, file=sys.stderr)
     return 0
 
 
 def _check(args: argparse.Namespace) -> int:
     from vlprompt.data.check import check_all
 
-    chosen = [find_dataset(name) for name in args.names]
-    benchmarks = [dataset for dataset in datasets().values() if dataset.test_sizes]
-    return 0 if check_all(chosen or benchmarks, user_path(args.root), args.decode, all_needed=bool(chosen)) else 1
+    names = args.names or [dataset.key for dataset in datasets().values() if dataset.test_sizes]
+    options = Options(args.layout, args.label_column)
+    return 0 if check_all(names, user_path(args.root), options, args.decode, all_needed=bool(args.names)) else 1
 
 
 def _download(args: argparse.Namespace) -> int:
@@ -67,13 +71,15 @@ def _predict(args: argparse.Namespace) -> int:
     command.keep_freed_memory()
     paths = expand(args.images)
     options = {"template": args.template, "epoch": args.load_epoch, "backbone": args.backbone}
-    rows = list(zip(paths, Classifier(args.run_dir, args.classes, **options).predict(paths, args.top)))
+    faults: list[str] = []
+    rows = list(Classifier(args.run_dir, args.classes, **options).predict_readable(paths, args.top, faults.append))
     if args.json:
         listed = [{"image": p, "classes": [{"name": n, "probability": v} for n, v in best]} for p, best in rows]
         print(json.dumps(listed, indent=1))
     else:
         for path, best in rows:
             print(path, *(f"{name} {100 * probability:.1f}%" for name, probability in best), sep="\t")
+    require(not faults, "\n".join([f"{len(faults):,} of {len(paths):,} images were not classified:", *faults]))
     return 0
 
 
@@ -106,7 +112,7 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("opts", nargs="*", metavar="KEY VALUE", help="config overrides")
 
     command.add_arguments(add("train", _train, "train or evaluate one model, with the flags of CoOp's train.py"))
-    protocols.add_arguments(add("run", _run, "run a whole protocol over trainers, datasets and seeds"))
+    arguments.add_arguments(add("run", _run, "run a whole protocol over trainers, datasets and seeds"))
 
     sub = add("report", _report, "tabulate runs, ours or CoOp's, beside the published figures")
     sub.add_argument("folders", nargs="*", default=["output"], metavar="FOLDER", help="default: output")
@@ -119,6 +125,8 @@ def build_parser() -> argparse.ArgumentParser:
     check = add("check", _check, "say what is there, what is missing and how to mend it", actions)
     check.add_argument("names", nargs="*", metavar="NAME", help="such as eurosat; default: all benchmarks")
     check.add_argument("--decode", action="store_true", help="also decode every image")
+    check.add_argument("--layout", default="", help="for your own images, as DATASET.LAYOUT")
+    check.add_argument("--label-column", default="", help="for your own images, as DATASET.LABEL_COLUMN")
     fetch = add("download", _download, "fetch benchmarks into CoOp's layout", actions)
     fetch.add_argument("names", nargs="+", metavar="NAME", help="such as eurosat")
     fetch.add_argument("--source", help="your copy of ImageNet, or the dataset's zip file")
@@ -141,6 +149,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    use_utf8()
     args = build_parser().parse_args(argv)
     try:
         with exit_on_refusal():

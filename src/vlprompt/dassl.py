@@ -5,15 +5,19 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from yacs.config import CfgNode
 
+from vlprompt.config import quirks
 from vlprompt.config.merging import flatten, nest
-from vlprompt.config.schema import WORDS, WORDS_ALIAS, Settings
+from vlprompt.config.schema import Settings
 from vlprompt.data.dataset import DEFAULT_TEMPLATE, Sample
+from vlprompt.data.registry import lookup_dataset
 from vlprompt.data.task import Task
-from vlprompt.engine.registry import all_defaults, lookup_dataset, methods
+from vlprompt.engine.experiment import Source
+from vlprompt.engine.registry import all_defaults, methods
 from vlprompt.engine.trainer import Trainer, trainer_class
 from vlprompt.errors import exit_on_refusal, require
 
@@ -31,7 +35,7 @@ def plug_in(cfg: CfgNode, replace: bool = False) -> None:
     from dassl.engine import TRAINER_REGISTRY
 
     defaults = all_defaults()
-    aliases = {key.replace(WORDS, WORDS_ALIAS): "" for key in defaults if key.endswith(WORDS)}
+    aliases = dict.fromkeys(filter(None, map(quirks.alias, defaults)), "")
     _add_missing(cfg, CfgNode(nest(defaults | aliases)))
     for name, method in methods().items():
         if name in TRAINER_REGISTRY.registered_names():
@@ -60,6 +64,9 @@ class HostedTrainer(Trainer):
     def __init__(self, cfg: CfgNode) -> None:
         self.host_cfg = cfg
         super().__init__(cfg)
+        # This is the first to draw from `random`, so the shots are those of the host's trainers.
+        self._task = cache(self._build_task)
+        self._task(self.settings["DATASET.SUBSAMPLE_CLASSES"])
 
     train = exit_on_refusal()(Trainer.train)
     test = exit_on_refusal()(Trainer.test)
@@ -68,17 +75,14 @@ class HostedTrainer(Trainer):
     def read_settings(self, cfg: Mapping[str, Any]) -> Settings:
         host, settings = flatten(cfg), super().read_settings(cfg)
         for key in settings:
-            if key.endswith(WORDS):
-                settings[key] = host.get(key.replace(WORDS, WORDS_ALIAS)) or settings[key]
+            settings[key] = host.get(quirks.alias(key) or "") or settings[key]
         require(
             settings["INPUT.PIXEL_MEAN"] != DASSL_PIXEL_MEAN,
             "The config has no INPUT block, so Dassl would normalise with ImageNet's statistics, not CLIP's. "
             "Use a recipe from `vlprompt configs .`, or copy its INPUT block.",
         )
-        require(
-            not settings["DATASET.VAL_SHOTS"],
-            "DATASET.VAL_SHOTS has no effect on a host's datasets. Unset it.",
-        )
+        for key in ("DATASET.VAL_SHOTS", "DATASET.SHOTS_FILE", "DATASET.LAYOUT", "DATASET.LABEL_COLUMN"):
+            require(not settings[key], f"{key} has no effect on a host's datasets. Unset it.")
         # The trainer that we replace may have had other templates, and only the host knows its own datasets'.
         name, known = settings["DATASET.NAME"], lookup_dataset(settings["DATASET.NAME"])
         fallback = {} if known else _host_templates.get("ZeroshotCLIP", {})
@@ -87,8 +91,10 @@ class HostedTrainer(Trainer):
             settings["DATASET.TEMPLATE"] = settings["DATASET.TEMPLATE"] or theirs
         return settings
 
-    def build_task(self, classes: str) -> Task:
-        """Its first call is the first to draw from `random`, so the shots are those of the host's trainers."""
+    def build_source(self) -> Source:
+        return Source(lambda settings, subset: self._task(subset), gives_halves=True)
+
+    def _build_task(self, classes: str) -> Task:
         from dassl.data.datasets import build_dataset
 
         cfg = self.host_cfg.clone()
@@ -110,6 +116,7 @@ class HostedTrainer(Trainer):
             classnames=[str(dataset.lab2cname[label]) for label in labels],
             template=known.template if known else DEFAULT_TEMPLATE,
             splits=splits,
+            official=known is not None and known.published_size(classes) == len(dataset.test),
             read=lambda split: [Sample(os.path.abspath(item.impath), int(item.label)) for item in parts[split]],
         )
 

@@ -11,6 +11,10 @@ class Refusal(Exception):
     """Input that cannot give a right result. The message names the cause and the cure."""
 
 
+class Inapplicable(Refusal):
+    """A method cannot work on this data. A sweep says so, and goes on without that job."""
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise Refusal(message)
@@ -30,6 +34,22 @@ def some(items: Sequence[object], limit: int = 5) -> str:
     """The first few items, for a message."""
     rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
     return ", ".join(map(str, items[:limit])) + rest
+
+
+class Problems(dict[str, None]):
+    """Refusals, collected in order so that all can be reported at once."""
+
+    @contextmanager
+    def noted(self, subject: str = "") -> Iterator[None]:
+        try:
+            yield
+        except Inapplicable:
+            raise
+        except (Refusal, OSError) as error:
+            self[f"{subject}: {error}" if subject else str(error)] = None
+
+    def refuse(self) -> None:
+        require(not self, "\n- ".join(["Nothing was started. To mend:", *self]))
 
 
 @contextmanager

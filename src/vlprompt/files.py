@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import json
 import os
+import sys
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import yaml
 
@@ -16,6 +20,13 @@ from vlprompt.errors import Refusal
 
 def user_path(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def use_utf8() -> None:
+    """Print any class or file name, whatever the system's code page. A name's odd bytes come out as they were."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="surrogateescape")
 
 
 def read_text(path: Path) -> str:
@@ -58,13 +69,14 @@ def read_yaml(path: Path) -> Any:
         raise Refusal(f"{path} is not valid YAML: {error}") from None
 
 
-def write_atomically(path: Path, content: bytes | str, *, durable: bool = True) -> None:
-    """Replace `path` in one step. With `durable`, the content is on disk before the name is."""
+@contextmanager
+def replacing(path: Path, *, durable: bool = True) -> Iterator[IO[bytes]]:
+    """A file that replaces `path` in one step. With `durable`, the content is on disk before the name is."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            yield file
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
@@ -73,6 +85,11 @@ def write_atomically(path: Path, content: bytes | str, *, durable: bool = True) 
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes | str, *, durable: bool = True) -> None:
+    with replacing(path, durable=durable) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -4,27 +4,30 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
+from pathlib import Path
 
 import torch
 from PIL import Image
 from torch import Tensor
 
+from vlprompt.config.schema import BACKBONE
 from vlprompt.config.validate import require_template
-from vlprompt.data.images import Source
+from vlprompt.data.images import Source, Unreadable, faults_in
 from vlprompt.data.listing import images_in
-from vlprompt.data.loader import Loader, batched
+from vlprompt.data.loader import Loader
+from vlprompt.data.sample import batched
 from vlprompt.data.task import require_class_count
 from vlprompt.engine.classes import ClassList
 from vlprompt.engine.encoder import Images
 from vlprompt.engine.model import Model, pick_device
-from vlprompt.engine.registry import all_defaults, find_method
+from vlprompt.engine.registry import all_defaults
 from vlprompt.errors import Refusal, require
 from vlprompt.files import user_path
 from vlprompt.runs import checkpoint
-from vlprompt.runs.record import RESULT, Record, read_record
+from vlprompt.runs.folder import RESULT, RunFolder
 
 BATCH = 64
 Inputs = Source | Tensor | Iterable[Source | Tensor]
@@ -41,6 +44,22 @@ def expand(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
     return found
 
 
+def _restored(run: Path, epoch: int | None, backbone: str | None, device: torch.device) -> Model:
+    result = RunFolder(run).result()
+    if result and not result.run.model.learned:
+        path, saved = run / RESULT, {"state_dict": {}, "vlprompt": result.run.model.as_json()}
+    else:
+        path, saved = checkpoint.read_from_run(run, epoch)
+    if (trained := checkpoint.described(path, saved)) is None:
+        raise Refusal(
+            f"{path} does not name its method or classes, as vlprompt's checkpoints do. "
+            "Score it with `vlprompt train --eval-only`."
+        )
+    settings = all_defaults() | trained.defaults | trained.settings | {BACKBONE: backbone or trained.backbone}
+    listed, log = ClassList(**trained.classes), logging.getLogger(__name__).info
+    return Model.restored(path, saved, settings, lambda: listed, device, log, typed=[BACKBONE])
+
+
 class Classifier:
     """What `vlprompt.load` returns. Results are on the CPU, with one row per image.
 
@@ -53,28 +72,15 @@ class Classifier:
         run_dir: str | os.PathLike[str],
         classes: Sequence[str] | None = None,
         *,
-        template: str | None = None,
+        template: str | Sequence[str] | None = None,
         epoch: int | None = None,
         backbone: str | None = None,
         device: str | None = None,
     ) -> None:
         run = user_path(run_dir)
-        result = read_record(run / RESULT)
-        if result and not find_method(result["settings"]["TRAINER.NAME"]).learns:
-            path, saved = run / RESULT, {"state_dict": {}, "vlprompt": result["model"]}
-        else:
-            path, saved = checkpoint.read_from_run(run, epoch)
-        require(
-            "vlprompt" in saved,
-            f"{path} does not name its method or classes, as vlprompt's checkpoints do. "
-            "Score it with `vlprompt train --eval-only`.",
-        )
-        self.description: Record = saved["vlprompt"]
-        settings = all_defaults() | self.description["defaults"] | self.description["settings"]
-        settings["MODEL.BACKBONE.NAME"] = backbone or self.description["backbone"]
-        listed = ClassList(**self.description["classes"])
         where = torch.device(device) if device else pick_device(use_cuda=True)
-        self._model = Model.restored(path, saved, settings, listed, where, logging.getLogger(__name__).info)
+        self._model = _restored(run, epoch, backbone, where)
+        listed = ClassList(**self._model.trained.classes)
         if classes is not None:
             names = [] if isinstance(classes, str) else [str(name) for name in classes]
             require(
@@ -85,7 +91,7 @@ class Classifier:
             listed = replace(listed, names=names)
         if template is not None:
             require_template(template)
-            listed = replace(listed, template=template, custom_template=True)
+            listed = listed.with_template(template)
         self.classes = listed.names
         self._classes = self._model.bind(listed)
         self._loader = Loader(min(8, os.cpu_count() or 1), where)
@@ -114,6 +120,20 @@ class Classifier:
             for row in zip(best.values.tolist(), best.indices.tolist())
         ]
 
+    def predict_readable(
+        self, paths: Sequence[str], top: int, fault: Callable[[str], None]
+    ) -> Iterator[tuple[str, list[tuple[str, float]]]]:
+        """Each file with its prediction. One that cannot be read goes to `fault`, and holds up no other."""
+        for batch in batched(paths, 16 * BATCH):
+            try:
+                yield from zip(batch, self.predict(batch, top))
+            except Unreadable:
+                faults = dict(zip(batch, faults_in(batch, as_seen=True)))
+                for message in filter(None, faults.values()):
+                    fault(message)
+                if readable := [path for path in batch if not faults[path]]:
+                    yield from zip(readable, self.predict(readable, top))
+
     @torch.no_grad()
     def image_features(self, images: Inputs) -> Tensor:
         """Unit features [images, dim], with the method's image prompts if it has any."""
@@ -133,6 +153,7 @@ class Classifier:
         many = [images] if isinstance(images, str | os.PathLike | Image.Image | Tensor) else images
         items = [item for entry in many for item in self._unpack(entry)]
         require(items, "No images were given.")
+        self._model.clip.require_intact()
         centre = self._model.views(as_seen=True).centre
         for preprocessed, run in groupby(items, lambda item: isinstance(item, Tensor)):
             batches: list[Sequence] = batched(list(run), BATCH)  # type: ignore[type-arg]

@@ -1,39 +1,6 @@
 # MMA's recipe for ImageNet, as published.
+_BASE_: vit_b16_ep5.yaml
 
 DATALOADER:
   TRAIN_X:
     BATCH_SIZE: 128
-  TEST:
-    BATCH_SIZE: 100
-  NUM_WORKERS: 8
-
-INPUT:
-  SIZE: (224, 224)
-  INTERPOLATION: "bicubic"
-  PIXEL_MEAN: [0.48145466, 0.4578275, 0.40821073]
-  PIXEL_STD: [0.26862954, 0.26130258, 0.27577711]
-  TRANSFORMS: ["random_resized_crop", "random_flip", "normalize"]
-
-OPTIM:
-  NAME: "sgd"
-  LR: 0.0015
-  MAX_EPOCH: 5
-  LR_SCHEDULER: "cosine"
-  WARMUP_EPOCH: 0
-  WARMUP_TYPE: "linear"
-  WARMUP_CONS_LR: 1e-5
-
-TRAIN:
-  PRINT_FREQ: 20
-
-MODEL:
-  BACKBONE:
-    NAME: "ViT-B/16"
-
-TRAINER:
-  MMADAPTER:
-    TEXT_CTX_INIT: "a photo of a"
-    ADAPTER_START: 5
-    ADAPTER_END: 12
-    ADAPTER_DIM: 32
-    ADAPTER_SCALE: 0.001

@@ -1,43 +1,5 @@
 # ProGrad's recipe for base-to-new, 2 and 4 shots. The official files differ in their backbone, RN50.
-
-DATALOADER:
-  TRAIN_X:
-    BATCH_SIZE: 32
-  TEST:
-    BATCH_SIZE: 100
-  NUM_WORKERS: 8
-
-INPUT:
-  SIZE: (224, 224)
-  INTERPOLATION: "bicubic"
-  PIXEL_MEAN: [0.48145466, 0.4578275, 0.40821073]
-  PIXEL_STD: [0.26862954, 0.26130258, 0.27577711]
-  TRANSFORMS: ["random_resized_crop", "random_flip", "normalize"]
+_BASE_: vit_b16.yaml
 
 OPTIM:
-  NAME: "sgd"
-  LR: 0.002
   MAX_EPOCH: 100
-  LR_SCHEDULER: "cosine"
-  WARMUP_EPOCH: 1
-  WARMUP_TYPE: "constant"
-  WARMUP_CONS_LR: 1e-5
-
-TRAIN:
-  PRINT_FREQ: 5
-
-MODEL:
-  BACKBONE:
-    NAME: "ViT-B/16"
-
-TRAINER:
-  COOP:
-    N_CTX: 16
-    CSC: False
-    CLASS_TOKEN_POSITION: "end"
-    INIT_WORDS: "template"  # zeros, then the words of the dataset's template: the official CTX_INIT True
-
-LOSS:
-  NAME: "prograd"
-  T: 1.0
-  LAMBDA: 1.0

@@ -43,7 +43,14 @@ class Prompts:
     @property
     def frozen_depth(self) -> int:
         """How many blocks at the bottom compute what they would without these prompts."""
-        return 0 if self.context is not None else min([*self.layers, *self.adapters], default=0)
+        return 0 if self.context is not None else max(0, min([*self.layers, *self.adapters], default=0))
+
+    @property
+    def positions(self) -> int:
+        """How many positions after the first hold an image's prompts in the end."""
+        counts = [self.layers[index].shape[-2] for index in sorted(self.layers)]
+        added = (0 if self.context is None else self.context.shape[-2]) + sum(counts[: int(self.insert)])
+        return max([added, *counts])
 
     def tensors(self) -> list[Tensor]:
         context = [] if self.context is None else [self.context]

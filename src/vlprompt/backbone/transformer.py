@@ -11,6 +11,7 @@ from torch import Tensor
 
 from vlprompt.backbone.layers import LayerNorm, Linear, Placement
 from vlprompt.backbone.prompts import Adapter, Prompts
+from vlprompt.errors import require, some
 
 QUICK_GELU = 1.702
 
@@ -80,19 +81,22 @@ class Transformer:
 
     def upper(self, x: Tensor, layout: Layout, start: int, prompts: Prompts, dtype: torch.dtype) -> Tensor:
         """Run the blocks from `start` on, and return the tokens that are read."""
-        # `held` counts the tokens after the first that the next layer of prompts replaces.
-        held = prompts.layers[min(prompts.layers)].shape[-2] if prompts.layers and not prompts.insert else 0
+        strays = sorted({*prompts.layers, *prompts.adapters} - {*range(self.depth)})
+        require(not strays, f"There are prompts for block {some(strays)}, but blocks count from 0 to {self.depth - 1}.")
+        absent = 0  # how many of the positions after the first are not in `x`, as this block overwrites them anyway
         for index in range(start, self.depth):
             last, memory = index == self.depth - 1, None
             if (vectors := prompts.layers.get(index)) is not None:
-                if vectors.dim() == 3 or not layout.shares(x, held):
-                    (x, layout), held = layout.splice(x, vectors, held), vectors.shape[-2]
-                elif index + 1 in prompts.layers or (last and not prompts.read):
-                    # Nothing uses these prompts' outputs, so they are needed only as keys and values.
-                    x, memory, held = put_after_first(x, None, held), vectors[None], 0
+                count, following = vectors.shape[-2], prompts.layers.get(index + 1)
+                drop = 0 if prompts.insert and index == min(prompts.layers) else count - absent
+                unread = (last and not prompts.read) or (following is not None and following.shape[-2] >= count)
+                if vectors.dim() == 3 or not layout.shares(x, drop):
+                    (x, layout), absent = layout.splice(x, vectors, drop), 0
+                elif unread:  # nothing uses these prompts' outputs, so they are needed only as keys and values
+                    x, memory, absent = put_after_first(x, None, drop), vectors[None], count
                 else:
-                    x, held = put_after_first(x, vectors, held), len(vectors)
-            read = (held if prompts.read else 0) if last else None
+                    x, absent = put_after_first(x, vectors, drop), 0
+            read = (prompts.positions if prompts.read else 0) if last else None
             x = self._apply(self.blocks[index], x, layout, dtype, memory, read, prompts.adapters.get(index))
         return x
 

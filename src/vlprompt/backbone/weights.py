@@ -77,6 +77,12 @@ def load_weights(name: str) -> Weights:
     raise Refusal(f"{unknown('backbone', name, OPENAI)} A file or an open_clip name:tag also works.")
 
 
+def is_missing_file(name: str) -> bool:
+    """Whether a backbone's name is, or ends in, the path of a file that is not there."""
+    path = name if Path(name).is_absolute() else name.partition(":")[2]
+    return Path(path).is_absolute() and not Path(path).is_file()
+
+
 def _download(name: str) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 

@@ -1,4 +1,4 @@
-"""Merging YAML files and command-line pairs into a yacs config.
+"""Merging layers of settings into a yacs config.
 
 yacs refuses `10` for a float and reads a template such as "{}" as a dict, so values are converted here first.
 """
@@ -9,15 +9,14 @@ import ast
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import yaml
 from yacs.config import CfgNode
 
-from vlprompt.config.schema import WORDS, WORDS_ALIAS, Settings
+from vlprompt.config import quirks
+from vlprompt.config.schema import Settings
 from vlprompt.errors import Refusal, require, unknown
-from vlprompt.files import read_yaml
 
 KINDS = {
     bool: "True or False",
@@ -26,6 +25,8 @@ KINDS = {
     str: "text in quotes",
     list: "a list",
 }
+# These take any number, even where a host's yacs needs their default to be a whole one.
+FRACTIONAL = ("WEIGHT", "_MEAN", "_STD")
 
 
 def flatten(node: Mapping[str, Any], prefix: str = "") -> Settings:
@@ -53,12 +54,6 @@ def to_cfg(settings: Settings) -> CfgNode:
     return CfgNode(nest(settings))
 
 
-def from_file(path: Path) -> Settings:
-    tree = read_yaml(path)
-    require(isinstance(tree, dict), f"{path} is empty or not a config: it should hold keys such as `OPTIM:`.")
-    return flatten(tree)
-
-
 def from_pairs(words: Sequence[str]) -> Settings:
     flags = [word for word in words if word.startswith("--")]
     require(not flags, f"{' '.join(flags)} must come before the KEY VALUE pairs.")
@@ -71,9 +66,11 @@ def merge(settings: Settings, *layers: Settings) -> Settings:
     merged = dict(settings)
     for layer in layers:
         for written, value in layer.items():
-            key = written.replace(WORDS_ALIAS, WORDS)
+            key = quirks.canonical(written)
             if key in settings:
                 merged[key] = coerce(key, value, settings[key])
+            elif (ours := quirks.respelt(key)) in settings:
+                raise Refusal(f"{written} is another fork's spelling. Use {ours}.")
             elif value is not None or not any(known.startswith(f"{key}.") for known in settings):
                 raise unknown("config key", written, settings)
     return merged
@@ -92,10 +89,18 @@ def literal(value: Any) -> Any:
 
 def coerce(key: str, value: Any, like: Any) -> Any:
     parsed = literal(value)
-    if key.endswith(WORDS):
+    if key.endswith(quirks.WORDS):
         if isinstance(parsed, bool):
             return parsed or ""
         like = ""
+    if key == "DATASET.TEMPLATE":
+        # yacs keeps a list out of a key for text, so in a host it arrives as the text of one.
+        several = literal(parsed)
+        if isinstance(several, list | tuple) and several and all(isinstance(each, str) for each in several):
+            return list(several) if len(several) > 1 else several[0]
+        like = ""
+    if key.endswith(FRACTIONAL) and type(like) is int and type(parsed) is float:
+        like = like if parsed.is_integer() else 0.0
     if isinstance(like, str):
         if isinstance(value, str):
             return parsed if isinstance(parsed, str) else value

@@ -1,95 +1,142 @@
-"""The shipped configs, and which of them serves a trainer on a protocol and dataset."""
+"""Which recipe serves a trainer on a protocol and dataset: the shipped one, or the user's in its place."""
 
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import cache
-from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from vlprompt.config import merging
-from vlprompt.config.schema import Settings
-from vlprompt.errors import unknown
-from vlprompt.files import read_yaml, user_path, write_atomically
+from vlprompt.config.files import read_config, shipped, standalone
+from vlprompt.config.merging import literal
+from vlprompt.config.quirks import canonical
+from vlprompt.config.schema import Settings, is_decisive
+from vlprompt.errors import require
+from vlprompt.files import digest, read_text, read_yaml, write_atomically
 
 DEFAULT_RECIPE = "vit_b16"
+TABLES = ("recipes.yaml", "ablations.yaml")
 
 
-def shipped(folder: str) -> Path:
-    """Where "configs" or "scripts" is installed."""
-    return Path(import_module(f"vlprompt.{folder}").__path__[0])
+class Recipe(NamedTuple):
+    """A trainer's file, by its path under configs/, and what its authors changed for one dataset."""
 
-
-def find_config(name: str) -> Path:
-    """The user's file. A path under configs/ that is not here means the shipped one."""
-    path, top = user_path(name), shipped("configs").parent
-    if path.exists():
-        return path
-    files = {file.relative_to(top).as_posix(): file for file in top.glob("configs/*/**/*.yaml")}
-    if Path(name).as_posix() in files:
-        return files[Path(name).as_posix()]
-    raise unknown("config file", name, [*files, *map(str, Path(name).parent.glob("*.yaml"))])
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """A trainer's YAML file, and what its authors changed for one dataset."""
-
-    path: Path
+    file: str
     overrides: Settings
 
-    def settings(self) -> Settings:
-        return _read(self.path) | self.overrides
+
+class Recipes:
+    """The files of `folders`, of which the first that has one wins, and then the shipped ones."""
+
+    def __init__(self, folders: Sequence[Path] = ()) -> None:
+        self.folders = [*folders, shipped("configs")]
+        self.read, self.table, self.ablations = cache(self._read), cache(self._table), cache(self._ablations)
+
+    def path(self, file: str) -> Path | None:
+        return next((folder / file for folder in self.folders if (folder / file).is_file()), None)
+
+    def _read(self, file: str) -> Settings | None:
+        path = self.path(file)
+        return read_config(path) if path else None
+
+    def _files_in(self, folder: str) -> set[str]:
+        return {f"{folder}/{path.name}" for top in self.folders for path in (top / folder).glob("*.yaml")}
+
+    def _table(self, file: str) -> dict[str, Any]:
+        """One of `TABLES`. A user's takes the place of the shipped one trainer by trainer."""
+        merged: dict[str, Any] = {}
+        for path in (folder / file for folder in reversed(self.folders) if (folder / file).is_file()):
+            table = read_yaml(path) or {}
+            fits = isinstance(table, dict) and all(isinstance(entry, dict) for entry in table.values())
+            require(fits, f"{path} should hold a block for each trainer, as the shipped {file} does.")
+            merged |= table
+        return merged
+
+    def rules(self, trainer: str) -> dict[str, Any]:
+        return dict(self.table("recipes.yaml").get(trainer, {}))
+
+    def recipe(self, trainer: str, protocol: str, dataset: str, shots: int) -> Recipe:
+        """`protocol` is "base2new", "few-shot" or "transfer"; `dataset` is the key of the one trained on."""
+        rules = self.rules(trainer)
+        cases = (f"{protocol} {dataset}", f"{protocol} {shots}", protocol, "default")
+        name = next((rules[case] for case in cases if case in rules), DEFAULT_RECIPE)
+        overrides = rules.get("overrides", {})
+        return Recipe(f"trainers/{trainer}/{name}.yaml", overrides.get(cases[0], overrides.get(dataset, {})))
+
+    def settings(self, trainer: str, protocol: str, dataset: str, shots: int) -> Settings | None:
+        file, overrides = self.recipe(trainer, protocol, dataset, shots)
+        values = self.read(file)
+        return None if values is None else values | overrides
+
+    def _ablations(self, trainer: str) -> dict[str, Settings]:
+        """What each of a trainer's ablations changes in a recipe."""
+        folder = f"trainers/{trainer}"
+        base = f"{folder}/{self.table('ablations.yaml').get(trainer, {}).get('base', DEFAULT_RECIPE)}.yaml"
+        ours = shipped_recipes() if len(self.folders) > 1 else self
+        found = {}
+        for file in sorted(self._files_in(f"{folder}/ablations")):
+            name = Path(file).stem
+            # A whole copy of an ablation repeats the shipped base, which must not undo an edit of the user's base.
+            bases = [_plain(each.read(base) or {}) for each in (self, ours)]
+            meant = ours.ablations(trainer).get(name, {}) if ours is not self else {}
+            found[name] = {
+                key: value
+                for key, value in (self.read(file) or {}).items()
+                if key in meant or all(values.get(canonical(key)) != _value(value) for values in bases)
+            }
+        return found
+
+    def edition(self, trainer: str, protocol: str, ablation: str = "") -> str:
+        """A name for all that decides results in a trainer's recipes for one protocol."""
+        rules = self.rules(trainer)
+        cases = {case: name for case, name in rules.items() if case.split()[0] == protocol}
+        cases.setdefault(protocol, rules.get("default", DEFAULT_RECIPE))
+        files = {case: _plain(self.read(f"trainers/{trainer}/{name}.yaml") or {}) for case, name in cases.items()}
+        decisive = {case: {k: v for k, v in values.items() if is_decisive(k)} for case, values in files.items()}
+        return digest(decisive, rules.get("overrides", {}), _plain(self.ablations(trainer).get(ablation, {})))[:8]
 
 
-_read = cache(merging.from_file)
+def _value(written: Any) -> Any:
+    value = literal(written)
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _plain(written: Settings) -> Settings:
+    """The same, however the keys and values are spelt."""
+    return {canonical(key): _value(value) for key, value in written.items()}
 
 
 @cache
-def index(name: str) -> dict[str, Any]:
-    """One of the tables at the top of configs/."""
-    return dict(read_yaml(shipped("configs") / f"{name}.yaml"))
+def shipped_recipes() -> Recipes:
+    return Recipes()
 
 
-def recipe_path(trainer: str, name: str) -> Path:
-    return shipped("configs") / "trainers" / trainer / f"{name}.yaml"
+def require_configs(folder: Path) -> Path:
+    """A user's folder of configs, which must hold something that takes the place of a shipped file."""
+    require(
+        any(folder.glob("trainers/*/**/*.yaml")) or any(folder.glob("datasets/*.yaml")) or _tables(folder),
+        f"{folder} is not a folder of configs: it should hold trainers/<Name>/*.yaml, datasets/*.yaml or "
+        f"recipes.yaml. `vlprompt configs DIR` writes one, as DIR/configs.",
+    )
+    return folder
 
 
-def recipe_for(trainer: str, protocol: str, dataset: str, shots: int) -> Recipe:
-    """`protocol` is "base2new", "few-shot" or "transfer"; `dataset` is the key of the one trained on."""
-    rules = index("recipes").get(trainer, {})
-    cases = (f"{protocol} {dataset}", f"{protocol} {shots}", protocol, "default")
-    name = next((rules[case] for case in cases if case in rules), DEFAULT_RECIPE)
-    overrides = rules.get("overrides", {})
-    return Recipe(recipe_path(trainer, name), overrides.get(cases[0], overrides.get(dataset, {})))
-
-
-@cache
-def ablations(trainer: str) -> dict[str, Settings]:
-    """What each of a trainer's ablations changes in a recipe."""
-    if trainer not in index("ablations"):
-        return {}
-    path = recipe_path(trainer, index("ablations")[trainer]["base"])
-    base = _read(path)
-    return {
-        file.stem: {key: value for key, value in _read(file).items() if base.get(key) != value}
-        for file in sorted(path.parent.glob("ablations/*.yaml"))
-    }
+def _tables(folder: Path) -> list[Path]:
+    return [folder / name for name in TABLES if (folder / name).is_file()]
 
 
 def copy_out(folder: Path) -> tuple[list[Path], list[Path]]:
-    """Copy the configs and scripts under `folder`, overwriting nothing. Returns the written and the kept."""
-    written, kept = [], []
-    for name, pattern in (("configs", "*/**/*.yaml"), ("scripts", "*.sh")):
-        for source in sorted(shipped(name).glob(pattern)):
-            target = folder / name / source.relative_to(shipped(name))
-            if name == "scripts" and "vlprompt run" not in source.read_text():
-                continue  # the others work in a checkout only
-            if os.path.lexists(target):
-                kept.append(target)
-            else:
-                write_atomically(target, source.read_bytes(), durable=False)
-                written.append(target)
+    """Write whole configs and the scripts under `folder`, overwriting nothing. Returns the written and the kept."""
+    configs, written, kept = shipped("configs"), [], []
+    files = [*_tables(configs), *configs.glob("datasets/*.yaml"), *configs.glob("trainers/**/*.yaml")]
+    texts = {Path("configs", path.relative_to(configs)): standalone(path) for path in files}
+    scripts = {Path("scripts", path.name): read_text(path) for path in shipped("scripts").glob("*.sh")}
+    texts |= {name: text for name, text in scripts.items() if "vlprompt run" in text}  # the others need a checkout
+    for name, text in sorted(texts.items()):
+        if os.path.lexists(folder / name):
+            kept.append(folder / name)
+        else:
+            write_atomically(folder / name, text, durable=False)
+            written.append(folder / name)
     return written, kept

@@ -17,12 +17,13 @@ DECISIVE: Settings = {
     "DATASET.NUM_SHOTS": -1,
     "DATASET.SUBSAMPLE_CLASSES": "all",
     "DATASET.VAL_SHOTS": 0,  # ours
-    "DATASET.TEMPLATE": "",  # ours
+    "DATASET.TEMPLATE": "",  # ours; also a list
     "DATALOADER.TRAIN_X.BATCH_SIZE": 32,
     "INPUT.SIZE": [224, 224],
     "INPUT.INTERPOLATION": "bicubic",
     "INPUT.TRANSFORMS": ["random_resized_crop", "random_flip", "normalize"],
     "INPUT.RRCROP_SCALE": [0.08, 1.0],
+    "INPUT.VIEWS": 0,  # ours
     "INPUT.PIXEL_MEAN": [0.48145466, 0.4578275, 0.40821073],
     "INPUT.PIXEL_STD": [0.26862954, 0.26130258, 0.27577711],
     "OPTIM.NAME": "adam",
@@ -55,6 +56,10 @@ NEUTRAL: Settings = {
     "VERBOSE": True,
     "VERSION": 1,
     "DATASET.ROOT": "",
+    # Ours. These three decide which images a run has, and it is compared by the images themselves.
+    "DATASET.LAYOUT": "",
+    "DATASET.LABEL_COLUMN": "",
+    "DATASET.SHOTS_FILE": "",
     "DATALOADER.NUM_WORKERS": 4,
     "DATALOADER.TEST.BATCH_SIZE": 32,
     "TRAIN.PRINT_FREQ": 10,
@@ -64,6 +69,12 @@ NEUTRAL: Settings = {
     "TEST.PER_CLASS_RESULT": False,
     "TEST.COMPUTE_CMAT": False,
     "TEST.EVERY_EPOCH": False,  # ours
+    # Ours: what a run is for. The first three are also flags.
+    "RUN.EVAL_ONLY": False,
+    "RUN.MODEL_DIR": "",
+    "RUN.LOAD_EPOCH": -1,
+    "RUN.PROTOCOL": "",
+    "RUN.ABLATION": "",
 }
 
 # Any other value of these would change a Dassl run in a way that is not implemented.
@@ -82,9 +93,15 @@ FIXED: Settings = {
 
 CORE = DECISIVE | NEUTRAL | FIXED
 
-# CTX_INIT is a string in CoOp's checkouts and a bool in KgCoOp's, and yacs merges neither into the other.
-# Our recipes spell it INIT_WORDS, so that they load in both.
-WORDS, WORDS_ALIAS = ".CTX_INIT", ".INIT_WORDS"
+BACKBONE = "MODEL.BACKBONE.NAME"
+PREPROCESSING = ("INPUT.SIZE", "INPUT.INTERPOLATION", "INPUT.PIXEL_MEAN", "INPUT.PIXEL_STD")
+# An evaluation has its own values of these, and of its method's `test_settings`.
+SCORING = ("TEST.SPLIT", "TEST.EVALUATOR", "DATASET.TEMPLATE", "DATASET.VAL_SHOTS")
+
+
+def is_for_training(key: str) -> bool:
+    """Whether a core key means nothing to a run that trains nothing."""
+    return key in DECISIVE and key not in (BACKBONE, "TRAINER.NAME", "DATASET.NAME", *PREPROCESSING, *SCORING)
 
 
 def is_decisive(key: str) -> bool:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from vlprompt.config.protocols import PROTOCOLS
 from vlprompt.config.schema import DECISIVE, FIXED, Settings
 from vlprompt.errors import require
 
@@ -13,6 +14,7 @@ CHOICES = {
     "OPTIM.NAME": ("sgd", "adam", "amsgrad", "adamw", "rmsprop"),
     "OPTIM.LR_SCHEDULER": ("cosine", "single_step", "multi_step"),
     "OPTIM.WARMUP_TYPE": ("constant", "linear"),
+    "RUN.PROTOCOL": ("", *PROTOCOLS),
     "TEST.SPLIT": ("test", "val"),
     "TEST.FINAL_MODEL": ("last_step", "best_val"),
 }
@@ -20,7 +22,7 @@ MINIMA = {
     **dict.fromkeys(("DATALOADER.TRAIN_X.BATCH_SIZE", "DATALOADER.TEST.BATCH_SIZE"), 1),
     **dict.fromkeys(("OPTIM.MAX_EPOCH", "TRAIN.PRINT_FREQ"), 1),
     **dict.fromkeys(("OPTIM.LR", "OPTIM.WEIGHT_DECAY", "OPTIM.MOMENTUM"), 0),
-    **dict.fromkeys(("DATASET.VAL_SHOTS", "TRAIN.MEMORY_GB", "TRAIN.CHECKPOINT_FREQ"), 0),
+    **dict.fromkeys(("DATASET.VAL_SHOTS", "TRAIN.MEMORY_GB", "TRAIN.CHECKPOINT_FREQ", "INPUT.VIEWS"), 0),
 }
 
 
@@ -28,8 +30,9 @@ def require_choice(key: str, value: object, choices: Iterable[object]) -> None:
     require(value in choices, f"{key} {value!r} is not implemented. Use one of: {', '.join(map(str, choices))}.")
 
 
-def require_template(template: str) -> None:
-    require("{}" in template, f"The template {template!r} has no {{}} for the class name.")
+def require_template(templates: str | Sequence[str]) -> None:
+    for template in [templates] if isinstance(templates, str) else templates:
+        require("{}" in template, f"The template {template!r} has no {{}} for the class name.")
 
 
 def validate(settings: Settings) -> None:
@@ -49,6 +52,10 @@ def validate(settings: Settings) -> None:
         "OPTIM.SGD_NESTEROV needs OPTIM.MOMENTUM above 0 and OPTIM.SGD_DAMPNING 0.",
     )
     require(settings["DATASET.NUM_SHOTS"], "DATASET.NUM_SHOTS must be 1 or more, or -1 for all images.")
+    require(
+        (settings["TEST.SPLIT"], settings["TEST.FINAL_MODEL"]) != ("val", "best_val"),
+        "TEST.FINAL_MODEL best_val picks the model on the images that TEST.SPLIT val would score. Change either.",
+    )
     if settings["DATASET.TEMPLATE"]:
         require_template(settings["DATASET.TEMPLATE"])
     for transform in settings["INPUT.TRANSFORMS"]:

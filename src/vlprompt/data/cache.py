@@ -1,4 +1,4 @@
-"""Frozen image features on disk: one checksummed file per entry, least recently used out first.
+"""What is known of images, on disk: one checksummed file per entry, least recently used out first.
 
 Entries appear by renaming and are never changed, so processes share the folder without locks, and it can be
 deleted at any time. A cache that cannot be written slows a run down and does not stop it.
@@ -12,9 +12,7 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 import platformdirs
-from numpy.typing import NDArray
 
 from vlprompt.errors import Refusal
 from vlprompt.files import user_path, write_atomically
@@ -27,9 +25,9 @@ def cache_folder() -> Path:
     return user_path(os.environ.get("VLPROMPT_CACHE") or platformdirs.user_cache_dir("vlprompt"))
 
 
-class FeatureCache:
-    def __init__(self) -> None:
-        self.folder = cache_folder() / "features"
+class Cache:
+    def __init__(self, kind: str) -> None:
+        self.folder = cache_folder() / kind
         setting = os.environ.get("VLPROMPT_CACHE_GB") or DEFAULT_GB
         try:
             self.capacity = int(float(setting) * 1e9)
@@ -37,8 +35,8 @@ class FeatureCache:
             raise Refusal(f"VLPROMPT_CACHE_GB is {setting!r}. Give a number, or 0 for no cache.") from None
         self._room = -math.inf  # bytes to write before the folder is measured again
 
-    def get(self, key: str) -> NDArray[np.float32] | None:
-        """The flat entry, or None if it is absent or damaged."""
+    def get(self, key: str) -> bytes | None:
+        """The entry, or None if it is absent or damaged."""
         path = self.folder / (key + SUFFIX)
         content = b""
         if self.capacity > 0:
@@ -47,10 +45,9 @@ class FeatureCache:
                 os.utime(path)
         if content[:4] != _checksum(key, content[4:]):
             return None
-        return np.frombuffer(content, np.float32, offset=4).copy()
+        return content[4:]
 
-    def put(self, key: str, features: NDArray[np.float32]) -> None:
-        content = features.tobytes()
+    def put(self, key: str, content: bytes) -> None:
         if len(content) > self.capacity:
             return
         with suppress(OSError):

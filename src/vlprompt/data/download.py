@@ -70,7 +70,7 @@ def _fetch(name: str, folder: Path) -> Path:
     except Exception as error:  # the hub client's exceptions differ between its versions
         raise Refusal(f"Could not reach {name} ({type(error).__name__}). {cure}") from None
     size, have = remote.size or 0, path.stat().st_size if path.exists() else 0
-    _require_room(folder, size - have)
+    _require_room(folder, 2 * size - have)  # images unpack to about the archive's size
     if have < size:
         request = urllib.request.Request(remote.location, headers={"Range": f"bytes={have}-"})
         try:

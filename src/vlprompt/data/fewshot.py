@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import random
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from vlprompt.data import pickles
 from vlprompt.data.dataset import Sample
+from vlprompt.data.listing import nearest
 from vlprompt.errors import Refusal, require, some
+from vlprompt.files import read_json, read_lines
 
 
 def draw_shots(samples: Sequence[Sample], shots: int, generator: random.Random) -> list[Sample]:
@@ -29,21 +33,45 @@ def kept_labels(count: int, classes: str) -> range:
     return {"all": range(count), "base": range(half), "new": range(half, count)}[classes]
 
 
-def keep(samples: Sequence[Sample], labels: range) -> list[Sample]:
+def keep(samples: Sequence[Sample], labels: Sequence[int]) -> list[Sample]:
     """The samples with these labels, renumbered from 0."""
-    return [Sample(path, label - labels.start) for path, label in samples if label in labels]
+    numbers = {label: number for number, label in enumerate(labels)}
+    return [Sample(path, numbers[label]) for path, label in samples if label in numbers]
 
 
-def pickled_shots(path: Path, split: str, samples: Sequence[Sample]) -> list[Sample]:
-    """The shots in one of CoOp's `split_fewshot` pickles, found again among this machine's `samples`."""
-    cure = "Move it away to draw the shots again."
-    try:
-        with path.open("rb") as file:
-            wanted = [Sample(d.state["_impath"], d.state["_label"]) for d in pickles.load(file)[split]]
-        keys = [(sample.key, sample.label) for sample in wanted]
-    except Exception as error:  # a damaged pickle can raise nearly anything
-        raise Refusal(f"{path} is not one of CoOp's few-shot files ({error!r}). {cure}") from None
-    here = {(sample.key, sample.label): sample for sample in samples}
-    missing = [key[0] for key in keys if key not in here]
+def shots_file(folder: Path, split: str, shots: int, seed: int) -> Path | None:
+    """CoOp's pickle for these shots, or the JSON lines that later projects publish."""
+    names = (f"shot_{shots}-seed_{seed}.pkl", f"shot_{shots}-seed_{seed}_{split}.jsonl")
+    return next((folder / name for name in names if (folder / name).is_file()), None)
+
+
+def listed_shots(path: Path, split: str, samples: Sequence[Sample]) -> list[Sample]:
+    """The shots that a file lists, found again among this machine's `samples`, whose labels they take."""
+    cure = "Move it away, or unset DATASET.SHOTS_FILE, to draw the shots again."
+    here = defaultdict[str, dict[str, Sample]](dict)
+    for sample in samples:
+        here[sample.key][sample.path] = sample
+    shots, missing = [], []
+    for written, label in _listed(path, split, cure):
+        alike = here[Sample(written, 0).key]
+        found = [alike[image] for image in nearest(written, [*alike])]
+        shots += found[:1]
+        if len(found) != 1 or label not in (None, found[0].label):
+            missing.append(Sample(written, 0).key)
     require(not missing, f"{path} lists images that are not in the {split} split: {some(missing)}. {cure}")
-    return [here[key] for key in keys]
+    return shots
+
+
+def _listed(path: Path, split: str, cure: str) -> list[tuple[str, int | None]]:
+    require(path.is_file(), f"There is no file of shots at {path}.")
+    try:
+        if path.suffix == ".json":  # a run's own, whose labels may count within one half of the classes
+            return [(str(written), None) for written, _ in read_json(path)]
+        if path.suffix == ".jsonl":
+            rows = [json.loads(line) for line in read_lines(path)]
+        else:
+            with path.open("rb") as file:
+                rows = [datum.state for datum in pickles.load(file)[split]]
+        return [(str(row["_impath"]), int(row["_label"])) for row in rows]
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise Refusal(f"{path} is not one of CoOp's few-shot files or a shots.json ({error!r}). {cure}") from None

@@ -3,14 +3,37 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from PIL import Image, ImageOps
+from pillow_heif import register_heif_opener
+from tqdm import tqdm
 
 from vlprompt.errors import Refusal
 
+register_heif_opener()
 MAX_ASPECT = 1000  # the short side is scaled up before the crop, so a sliver would take gigabytes
 Source = str | os.PathLike[str] | Image.Image
+
+
+class Unreadable(Refusal):
+    """An image file is damaged, or of a kind that cannot be decoded."""
+
+
+def faults_in(paths: Sequence[str], as_seen: bool) -> list[str]:
+    """For each file, why it cannot be read, or nothing."""
+
+    def fault(path: str) -> str:
+        try:
+            read_rgb(path, as_seen)
+        except Unreadable as refusal:
+            return str(refusal)
+        return ""
+
+    with ThreadPoolExecutor() as pool:
+        return list(tqdm(pool.map(fault, paths), total=len(paths), leave=False, disable=None, delay=1))
 
 
 def read_rgb(source: Source, as_seen: bool) -> Image.Image:
@@ -20,8 +43,8 @@ def read_rgb(source: Source, as_seen: bool) -> Image.Image:
             return _convert(source, as_seen)
         with Image.open(source) as image:
             return _convert(image, as_seen)
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise Refusal(f"Cannot read the image {source}: {error}. Replace or remove it.") from None
+    except (OSError, EOFError, RuntimeError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise Unreadable(f"Cannot read the image {source}: {error}. Replace or remove it.") from None
 
 
 def _convert(image: Image.Image, as_seen: bool) -> Image.Image:

@@ -21,10 +21,6 @@ T = TypeVar("T")
 IMAGES_AHEAD = 256
 
 
-def batched(items: Sequence[T], size: int) -> list[Sequence[T]]:
-    return [items[start : start + size] for start in range(0, len(items), size)]
-
-
 class Loader:
     def __init__(self, workers: int, device: torch.device) -> None:
         self._pool = ThreadPoolExecutor(max(1, workers), "decode")

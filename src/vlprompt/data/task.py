@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
+from pathlib import Path
+from typing import NamedTuple
 
 from vlprompt.data.dataset import Dataset, Sample
-from vlprompt.data.fewshot import draw_shots, keep, kept_labels, pickled_shots
-from vlprompt.errors import Refusal, require, some
+from vlprompt.data.fewshot import draw_shots, keep, listed_shots, shots_file
+from vlprompt.errors import Refusal, require
 
 MAX_CLASSES = 100_000
 VAL_SHOTS = 4
@@ -18,7 +20,10 @@ VAL_SHOTS = 4
 
 @dataclass(frozen=True)
 class Task:
-    """`read(split)` gives samples labelled by their place in `classnames`. See `Dataset` for the rest."""
+    """`read(split)` gives samples labelled by their place in `classnames`. See `Dataset` for the rest.
+
+    `pool()` gives all of the dataset's images, drawn or not. `place` is the folder of the user's own images.
+    """
 
     title: str
     classnames: list[str]
@@ -26,6 +31,10 @@ class Task:
     splits: tuple[str, ...]
     read: Callable[[str], list[Sample]]
     as_seen: bool = False
+    official: bool = False
+    place: str = ""
+    remarks: Sequence[str] = ()
+    pool: Callable[[], list[Sample]] = field(default=list)
 
     def samples(self, split: str) -> list[Sample]:
         if split == "train" and split not in self.splits:
@@ -36,63 +45,69 @@ class Task:
             "TEST.FINAL_MODEL best_val cannot be used with it.",
         )
         samples = self.read(split)
-        require(samples, f"{self.title} has no {split} images for the chosen classes.")
+        require(samples, "\n".join([f"{self.title} has no {split} images for the chosen classes.", *self.remarks]))
         return samples
+
+    def among(self, labels: Sequence[int]) -> Task:
+        """The task of some classes, renumbered from 0."""
+        names = [self.classnames[label] for label in labels]
+        return replace(self, classnames=names, read=cache(lambda split: keep(self.read(split), labels)))
+
+
+class Shots(NamedTuple):
+    """DATASET.NUM_SHOTS, VAL_SHOTS and SHOTS_FILE, and the seed."""
+
+    train: int = -1
+    val: int = 0
+    file: Path | None = None
+    seed: int = 0
 
 
 def require_class_count(count: int) -> None:
     require(count <= MAX_CLASSES, f"There are {count:,} classes, and the limit is {MAX_CLASSES:,}.")
 
 
-def few_shot_task(
-    dataset: Dataset, shots: int, val_shots: int, seed: int, classes: str, log: Callable[[str], None]
-) -> Task:
-    """CoOp's procedure: draw shots for all classes from one stream, then keep half of the classes.
+def _saved(dataset: Dataset, shots: Shots, split: str) -> Path | None:
+    """The file that lists a split's shots: the user's, or one that was left with the dataset."""
+    if split == "test" or (split == "val" and shots.val):
+        return None
+    if shots.file and not shots.file.is_dir():
+        return shots.file if split == "train" else None
+    found = shots_file(shots.file or dataset.directory / "split_fewshot", split, shots.train, shots.seed)
+    name = f"shot_{shots.train}-seed_{shots.seed}"
+    require(found or not shots.file or split == "val", f"{shots.file} has no {name}.pkl or {name}_train.jsonl.")
+    return found
 
-    A split is listed only when it is asked for, so an evaluation never walks ImageNet's training tree.
+
+def few_shot_task(dataset: Dataset, shots: Shots, log: Callable[[str], None]) -> Task:
+    """CoOp's procedure: the shots of all classes are drawn from one stream, before any are set aside.
+
+    A benchmark's split is listed only when it is asked for, so an evaluation never walks ImageNet's training tree.
     """
     names = dataset.classnames()
     require_class_count(len(names))
-    labels = kept_labels(len(names), classes if "train" in dataset.splits else "all")
-    require(labels, f"{dataset.title} has no {classes} classes.")
-    whole = cache(dataset.read)
-    saved = dataset.directory / "split_fewshot" / f"shot_{shots}-seed_{seed}.pkl"
+    counts = {"train": shots.train, "val": shots.val or min(shots.train, VAL_SHOTS)}
 
     def draw(split: str) -> list[Sample]:
-        counts = {"train": shots, "val": val_shots or min(shots, VAL_SHOTS)}
-        if counts.get(split, -1) < 1:
-            return whole(split)
-        if saved.is_file() and (split == "train" or not val_shots):
+        if saved := _saved(dataset, shots, split):
             log(f"Using the {split} shots in {saved}")
-            return pickled_shots(saved, split, whole(split))
-        generator = random.Random(seed)
-        if split == "val" and shots > 0:
-            draw_shots(whole("train"), shots, generator)
-        return draw_shots(whole(split), counts[split], generator)
+            return listed_shots(saved, split, dataset.samples(split))
+        if counts.get(split, -1) < 1:
+            return dataset.samples(split)
+        generator = random.Random(shots.seed)
+        if split == "val" and shots.train > 0:
+            draw_shots(dataset.samples("train"), shots.train, generator)
+        return draw_shots(dataset.samples(split), counts[split], generator)
 
     return Task(
         title=dataset.title,
-        classnames=[names[label] for label in labels],
+        classnames=names,
         template=dataset.template,
         splits=dataset.splits,
-        read=cache(lambda split: keep(draw(split), labels)),
+        read=cache(draw),
         as_seen=dataset.as_seen,
+        official=dataset.official,
+        place=os.path.realpath(dataset.root) if dataset.own else "",
+        remarks=dataset.remarks(),
+        pool=lambda: [sample for split in dataset.splits for sample in dataset.samples(split)],
     )
-
-
-def stat_images(samples: Sequence[Sample]) -> list[os.stat_result]:
-    """Each image's file status. Missing and empty files are refused, by name."""
-    found, bad = [], []
-    for path, _ in samples:
-        try:
-            found.append(os.stat(path))
-        except OSError:
-            bad.append(path)
-        else:
-            if not found[-1].st_size:
-                bad.append(path)
-    require(
-        not bad,
-        f"{len(bad):,} of {len(samples):,} images are missing or empty: {some(bad, 3)}. Restore them.",
-    )
-    return found

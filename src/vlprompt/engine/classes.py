@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import torch
 import torch.nn.functional as F
@@ -17,25 +17,45 @@ from vlprompt.data.loader import upload
 from vlprompt.engine.encoder import Encoder, Texts
 from vlprompt.errors import Refusal
 
-if TYPE_CHECKING:
-    from vlprompt.engine.method import Method
-
 
 @dataclass(frozen=True)
 class ClassList:
-    """`dataset` is DATASET.NAME. `custom_template` says that the user chose `template`."""
+    """`dataset` is DATASET.NAME. `custom_template` says that the user chose `template`, and any `further` ones."""
 
     names: list[str]
     dataset: str
     template: str
     custom_template: bool = False
+    further: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.names)
 
+    @property
+    def templates(self) -> list[str]:
+        return [self.template, *self.further]
+
+    def with_template(self, chosen: str | Sequence[str]) -> ClassList:
+        """With the user's template or templates, if they gave any."""
+        if not chosen:
+            return self
+        first, *further = [chosen] if isinstance(chosen, str) else chosen
+        return replace(self, template=first, custom_template=True, further=further)
+
     def template_among(self, own: dict[str, str]) -> str:
         """The template, for a method whose authors wrote their own for some datasets."""
         return self.template if self.custom_template else own.get(self.dataset, self.template)
+
+
+class Wording(Protocol):
+    """What `Classes` asks of a method."""
+
+    @property
+    def averages_unit_anchors(self) -> bool: ...
+
+    def row(self, name: str, classes: ClassList) -> tokens.Row: ...
+
+    def anchor_templates(self, classes: ClassList) -> list[str]: ...
 
 
 class Classes:
@@ -44,7 +64,7 @@ class Classes:
     `trained` says whether it is the list that the method was trained on. Another project's checkpoint does not tell.
     """
 
-    def __init__(self, listed: ClassList, method: Method, encoder: Encoder, trained: bool | None) -> None:
+    def __init__(self, listed: ClassList, method: Wording, encoder: Encoder, trained: bool | None) -> None:
         self.listed, self.trained = listed, trained
         self._method, self._encoder = method, encoder
         self._texts = self._checked([method.row(name, listed) for name in listed.names])

@@ -6,16 +6,21 @@ import argparse
 import ctypes
 import platform
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vlprompt.config import merging
-from vlprompt.config.recipes import find_config, recipe_for
-from vlprompt.config.schema import Settings
-from vlprompt.engine.registry import all_defaults, find_dataset, find_method, lookup_dataset
+from vlprompt.config import merging, quirks
+from vlprompt.config.files import find_config, read_config
+from vlprompt.config.recipes import shipped_recipes
+from vlprompt.config.schema import CORE, Settings
+from vlprompt.data.registry import name_and_key
+from vlprompt.engine.registry import all_defaults, find_method
 from vlprompt.errors import require
 from vlprompt.files import user_path
+from vlprompt.runs.folder import RunFolder
 
 if TYPE_CHECKING:
+    from vlprompt.engine.tasks import Library
     from vlprompt.engine.trainer import Trainer
 
 # flag: config key, help
@@ -52,31 +57,62 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(words)
 
 
+def _typed(args: argparse.Namespace) -> Settings:
+    flags = {key: value for key, _ in FLAGS.values() if (value := getattr(args, key))}
+    flags |= {"RUN.EVAL_ONLY": True} if args.eval_only else {}
+    flags |= {"RUN.MODEL_DIR": repr(args.model_dir)} if args.model_dir else {}
+    flags |= {} if args.load_epoch is None else {"RUN.LOAD_EPOCH": args.load_epoch}
+    return flags | merging.from_pairs(args.opts)
+
+
 def read_settings(args: argparse.Namespace) -> Settings:
     """Later wins: defaults, the dataset's file, the trainer's file, flags, pairs."""
-    defaults = all_defaults()
+    defaults, typed = all_defaults(), _typed(args)
     dataset: Settings = {}
     if name := args.dataset_config_file:
         bare = not user_path(name).is_file() and not user_path(name).suffix
-        dataset = {"DATASET.NAME": find_dataset(name).__name__} if bare else merging.from_file(find_config(name))
-    recipe = merging.from_file(find_config(args.config_file)) if args.config_file else {}
-    flags = {key: value for key, _ in FLAGS.values() if (value := getattr(args, key))}
-    pairs = merging.from_pairs(args.opts)
-    settings = merging.merge(defaults, dataset, recipe, flags, pairs)
+        dataset = {"DATASET.NAME": repr(name)} if bare else read_config(find_config(name))
+    recipe = read_config(find_config(args.config_file)) if args.config_file else {}
+    settings = merging.merge(defaults, dataset, recipe, typed)
     require(settings["TRAINER.NAME"], "Name a method with --trainer, such as --trainer EvoPrompt.")
     require(settings["DATASET.NAME"], "Name a dataset, as in --dataset-config-file configs/datasets/eurosat.yaml.")
-    trainer = find_method(settings["TRAINER.NAME"]).__name__
-    known = lookup_dataset(settings["DATASET.NAME"])
-    if not args.config_file:
-        default = recipe_for(trainer, "base2new", known.key if known else "", settings["DATASET.NUM_SHOTS"])
-        settings = merging.merge(defaults, dataset, default.settings(), flags, pairs)
-    return settings | {"TRAINER.NAME": trainer} | ({"DATASET.NAME": known.__name__} if known else {})
+    method, (name, key) = find_method(settings["TRAINER.NAME"]), name_and_key(settings["DATASET.NAME"])
+    if args.config_file:
+        _require_no_evaluation(find_config(args.config_file), settings, method.learns)
+    else:
+        default = shipped_recipes().settings(method.__name__, "base2new", key, settings["DATASET.NUM_SHOTS"])
+        require(default is not None, f"{method.__name__} has no recipe. Name one with --config-file.")
+        settings = merging.merge(defaults, dataset, default or {}, typed)
+    require(
+        settings["RUN.EVAL_ONLY"] or not (settings["RUN.MODEL_DIR"] or settings["RUN.LOAD_EPOCH"] >= 0),
+        "--model-dir and --load-epoch need --eval-only. To train on from a checkpoint, set MODEL.INIT_WEIGHTS.",
+    )
+    return settings | {"TRAINER.NAME": method.__name__, "DATASET.NAME": name}
 
 
-def build_trainer(settings: Settings) -> Trainer:
+def _require_no_evaluation(file: Path, settings: Settings, learns: bool) -> None:
+    """The config of an evaluation in format 1 does not say that it is one, nor of which model."""
+    if file.name == "config.yaml" and learns and not settings["RUN.EVAL_ONLY"]:
+        recorded = RunFolder(file.parent).record()
+        require(
+            not recorded or recorded.kind == "train",
+            f"{file} is the config of an evaluation. To repeat that, add --eval-only --model-dir RUN.",
+        )
+
+
+def build_trainer(args: argparse.Namespace, library: Library | None = None, quiet: bool = False) -> Trainer:
     from vlprompt.engine.trainer import Trainer, trainer_class
 
-    return trainer_class(find_method(settings["TRAINER.NAME"]), Trainer)(merging.to_cfg(settings))
+    settings, typed = read_settings(args), [*map(quirks.canonical, _typed(args))]
+    method = find_method(settings["TRAINER.NAME"])
+    others = {key: settings.get(key) for key in typed if key not in CORE | method.defaults()}
+    for key, value in others.items():
+        require(
+            value == all_defaults().get(key),
+            f"{key} {value!r} would have no effect, since {method.__name__} does not read it. "
+            f"Its keys are under TRAINER.{method.namespace}: {', '.join(method.settings or ['PREC'])}.",
+        )
+    return trainer_class(method, Trainer)(merging.to_cfg(settings), typed, library, quiet)
 
 
 def keep_freed_memory() -> None:
@@ -88,17 +124,8 @@ def keep_freed_memory() -> None:
 
 def run(args: argparse.Namespace) -> None:
     keep_freed_memory()
-    require(
-        args.eval_only or not (args.model_dir or args.load_epoch is not None),
-        "--model-dir and --load-epoch need --eval-only. To train on from a checkpoint, set MODEL.INIT_WEIGHTS.",
-    )
-    trainer = build_trainer(read_settings(args))
-    if args.eval_only:
-        trainer.load_model(args.model_dir, args.load_epoch)
-        trainer.test()
-    elif not args.no_train:
-        trainer.train()
-    elif trainer.method_class.learns:
-        trainer.prepare()
+    trainer = build_trainer(args)
+    if args.no_train:
+        trainer.check()
     else:
-        trainer.identity("test", trainer.cfg.TEST.SPLIT)
+        trainer.train()

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import io
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from vlprompt.engine.classes import Classes
-from vlprompt.engine.feed import Feed, ImageSet
-from vlprompt.engine.model import Model
+from vlprompt.data.content import ImageSet
+from vlprompt.engine.experiment import Experiment
 from vlprompt.errors import Refusal, require
-from vlprompt.runs.record import Record
+from vlprompt.files import replacing
+from vlprompt.runs.record import FAR_BELOW, Json
 
+ZERO_SHOT_IMAGES = 128  # encoded for the comparison, where frozen features are not at hand
 MAX_CONFUSION_CLASSES = 20_000  # the matrix is dense
 
 
@@ -27,10 +32,10 @@ class Predictions:
     def _count(self, labels: Tensor) -> Tensor:
         return labels.bincount(minlength=len(self.classnames))
 
-    def figures(self, per_class: bool = False) -> Record:
+    def figures(self, per_class: bool = False) -> Json:
         total, correct = self._count(self.labels), self._count(self.labels[self.labels == self.predicted])
         f1 = (2 * correct.double() / (total + self._count(self.predicted)))[total > 0]
-        figures: Record = {
+        figures: Json = {
             "total": len(self.labels),
             "correct": int(correct.sum()),
             "accuracy": 100 * int(correct.sum()) / len(self.labels),
@@ -43,23 +48,66 @@ class Predictions:
 
     def confusion(self) -> Tensor:
         """[true, predicted], each row as shares of its class."""
-        count = len(self.classnames)
-        matrix = (self.labels * count + self.predicted).bincount(minlength=count * count).view(count, count)
-        return matrix.double() / matrix.sum(1, keepdim=True).clamp(min=1)
+        matrix = torch.zeros(len(self.classnames), len(self.classnames))
+        matrix.index_put_((self.labels, self.predicted), torch.ones(()), accumulate=True)
+        return matrix.div_(self._count(self.labels).clamp(min=1)[:, None])
+
+
+def evaluate(experiment: Experiment, split: str, evaluator: Any, folder: Path, log: Callable[[str], None]) -> Json:
+    """Score the run's classes and print the result, or have a Dassl `evaluator` print it."""
+    log(f"Evaluate on the *{split}* set")
+    options, images = experiment.model.cfg.TEST, experiment.scored(experiment.subset, split)
+    predictions = predict(experiment, experiment.subset, images, evaluator)
+    figures = predictions.figures(options.PER_CLASS_RESULT)
+    if evaluator is None:
+        log("\n".join(result_lines(figures)))
+        if options.COMPUTE_CMAT:
+            with replacing(folder / "cmat.pt") as file:
+                torch.save(predictions.confusion(), file)
+            log(f"Confusion matrix is saved to {folder / 'cmat.pt'}")
+    else:
+        with redirect_stdout(io.StringIO()) as printed:
+            metrics = evaluator.evaluate()
+        log(printed.getvalue().rstrip())
+        figures["evaluator"] = {name: float(v) for name, v in (metrics or {}).items() if isinstance(v, int | float)}
+    if left_out := len(experiment.offered(experiment.subset, split)) - len(images):
+        figures["left_out"] = left_out
+    if (better := zero_shot_if_better(experiment, images, predictions)) is not None:
+        figures["zero_shot"] = better
+        log(f"This is far below zero-shot CLIP, which gets about {better:.1f}% on these classes. Training did harm.")
+    return figures
 
 
 @torch.no_grad()
-def predict(model: Model, feed: Feed, images: ImageSet, classes: Classes, evaluator: Any = None) -> Predictions:
+def zero_shot_if_better(experiment: Experiment, images: ImageSet, ours: Predictions) -> float | None:
+    """Frozen CLIP's accuracy on the model's own classes, if it is ahead by far and by more than chance."""
+    model, classes = experiment.model, experiment.classes(experiment.subset)
+    if not (model.method.learns and classes.trained):
+        return None
+    some = slice(None, None, 1 if model.image_tower_is_frozen else math.ceil(len(images) / ZERO_SHOT_IMAGES))
+    images = images if some.step == 1 else ImageSet(images.samples[some], images.as_seen)
+    features = experiment.feed.frozen(images, model.views(images.as_seen))
+    predicted = torch.cat([(part @ classes.anchors.T).argmax(1) for part in features.split(1024)]).cpu()
+    theirs = (predicted == ours.labels[some]).float()
+    gains = theirs - (ours.predicted == ours.labels)[some].float()
+    far = 100 * gains.mean() > FAR_BELOW and gains.sum() > 2 * gains.abs().sum().sqrt()
+    return 100 * theirs.mean().item() if far else None
+
+
+@torch.no_grad()
+def predict(experiment: Experiment, subset: str, images: ImageSet, evaluator: Any = None) -> Predictions:
     """`evaluator` is a Dassl evaluator that is shown every batch too."""
+    model, classes = experiment.model, experiment.classes(subset)
     labels, score = torch.tensor(images.labels), model.method.scorer(classes)
     predicted, invalid, done = [], [], 0
-    for batch in feed.testing(images):
+    for batch in experiment.feed.testing(images):
         scores = score(batch)
         predicted.append(scores.argmax(1))
         invalid.append(~scores.amax(1).isfinite())
         if evaluator is not None:
             evaluator.process(scores, labels[done : done + len(scores)].to(scores.device))
         done += len(scores)
+    model.clip.require_intact()
     if len(bad := torch.cat(invalid).nonzero()):
         raise Refusal(
             f"The scores of {len(bad):,} images are NaN, first for {images.samples[int(bad[0])].path}. "
@@ -72,7 +120,7 @@ def require_confusion_fits(count: int) -> None:
     require(count <= MAX_CONFUSION_CLASSES, f"TEST.COMPUTE_CMAT is limited to {MAX_CONFUSION_CLASSES:,} classes.")
 
 
-def result_lines(figures: Record) -> Iterator[str]:
+def result_lines(figures: Json) -> Iterator[str]:
     yield "=> result"
     yield f"* total: {figures['total']:,}"
     yield f"* correct: {figures['correct']:,}"

@@ -6,16 +6,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
 import PIL
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
 from vlprompt.backbone.prompts import Prompts
-from vlprompt.data.cache import FeatureCache
-from vlprompt.data.dataset import Sample
-from vlprompt.data.loader import Loader, batched, upload
-from vlprompt.data.task import stat_images
+from vlprompt.data.cache import Cache
+from vlprompt.data.content import ImageSet
+from vlprompt.data.loader import Loader, upload
+from vlprompt.data.sample import batched
 from vlprompt.data.views import Augmentation, Views
 from vlprompt.engine.encoder import Images
 from vlprompt.engine.method import Draw
@@ -23,28 +24,13 @@ from vlprompt.engine.model import Model
 from vlprompt.files import digest
 
 CACHE_VERSION = 1  # raise it when views or frozen features change
-SHARD = 512  # images per cache entry
 BATCH = 128
-
-
-class ImageSet:
-    """Samples whose files are there, with names for their content."""
-
-    def __init__(self, samples: Sequence[Sample], as_seen: bool) -> None:
-        self.samples, self.as_seen = samples, as_seen
-        self.labels = [sample.label for sample in samples]
-        stats = stat_images(samples)
-        files = [(s.path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for s, stat in zip(samples, stats)]
-        self.shard_names = [digest(shard) for shard in batched(files, SHARD)]  # hold on this disk alone
-        self.name = digest([(s.key, s.label, stat.st_size) for s, stat in zip(samples, stats)])  # holds anywhere
-
-    def __len__(self) -> int:
-        return len(self.samples)
 
 
 class Feed:
     def __init__(self, model: Model) -> None:
-        self._model, self._cache = model, FeatureCache()
+        self._model, self._cache = model, Cache("features")
+        self._kept: dict[tuple[ImageSet, Views], Tensor] = {}
         self._loader = Loader(model.cfg.DATALOADER.NUM_WORKERS, model.device)
         weights, device = model.clip.weights, model.device
         stat = weights.path.stat()
@@ -64,7 +50,8 @@ class Feed:
         cfg, device = self._model.cfg, self._model.device
         crop = tuple(cfg.INPUT.RRCROP_SCALE) if "random_resized_crop" in cfg.INPUT.TRANSFORMS else None
         flip = "random_flip" in cfg.INPUT.TRANSFORMS
-        how = Augmentation(cfg.SEED, epoch, crop, flip) if crop or flip else Augmentation(0, 0, None, False)
+        turn = epoch % cfg.INPUT.VIEWS if cfg.INPUT.VIEWS else epoch
+        how = Augmentation(cfg.SEED, turn, crop, flip) if crop or flip else Augmentation(0, 0, None, False)
         views = replace(self._model.views(images.as_seen), augmentation=how)
         if self._model.image_tower_is_frozen:
             features = self.frozen(images, views)
@@ -80,27 +67,35 @@ class Feed:
     def testing(self, images: ImageSet) -> Iterator[Images]:
         views, size = self._model.views(images.as_seen), self._model.cfg.DATALOADER.TEST.BATCH_SIZE
         if self._model.image_tower_is_frozen:
-            yield from (Images(features, features) for features in self.frozen(images, views).split(size))
+            yield from (Images(features, features) for features in self.frozen(images, views).clone().split(size))
         else:
             for pixels in _shown(self._loader.stream(views, batched(images.samples, size)), len(images)):
                 yield self._model.images(pixels)
 
     def frozen(self, images: ImageSet, views: Views) -> Tensor:
-        """Unit features [images, dim]. Shards and batches are fixed, so what was cached changes nothing."""
-        shards = batched(images.samples, SHARD)
-        keys = [digest(self._tower, asdict(views), name) for name in images.shard_names]
-        found = [self._cache.get(key) for key in keys]
-        missing = [shard for shard, entry in zip(shards, found) if entry is None]
+        """Unit features [images, dim]. Views that will be used again stay in memory."""
+        if (features := self._kept.get((images, views))) is None:
+            features = self._encoded(images, views)
+            if views.augmentation is None or self._model.cfg.INPUT.VIEWS:
+                self._kept[images, views] = features
+        return features
+
+    def _encoded(self, images: ImageSet, views: Views) -> Tensor:
+        """Shards and batches are fixed, so what was cached changes nothing."""
+        shards = [(digest(self._tower, asdict(views), name), shard) for name, shard in images.shards]
+        found = {key: self._cache.get(key) for key, _ in shards}
+        missing = [shard for key, shard in shards if found[key] is None]
         stream = self._loader.stream(views, (batch for shard in missing for batch in batched(shard, BATCH)))
         stream = _shown(stream, sum(map(len, missing)))
         parts = []
-        for shard, key, entry in zip(shards, keys, found):
-            if entry is None:
+        for key, shard in shards:
+            if (entry := found[key]) is None:
                 encoded = [self._model.encoder.images(next(stream), Prompts()) for _ in batched(shard, BATCH)]
-                entry = torch.cat([batch.features for batch in encoded]).cpu().numpy()
+                entry = torch.cat([batch.features for batch in encoded]).cpu().numpy().tobytes()
+                self._model.clip.require_intact()
                 self._cache.put(key, entry)
-            parts.append(torch.from_numpy(entry).view(len(shard), -1))
-        return torch.cat(parts).to(self._model.device)
+            parts.append(np.frombuffer(entry, np.float32).reshape(len(shard), -1))
+        return torch.from_numpy(np.concatenate(parts)).to(self._model.device)
 
 
 def _shown(stream: Iterator[Tensor], total: int) -> Iterator[Tensor]:

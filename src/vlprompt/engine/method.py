@@ -14,7 +14,7 @@ from vlprompt.backbone import tokens
 from vlprompt.backbone.clip import Clip
 from vlprompt.backbone.prompts import Prompts
 from vlprompt.config.schema import Settings
-from vlprompt.data.loader import batched
+from vlprompt.data.sample import batched
 from vlprompt.engine.classes import Classes, ClassList
 from vlprompt.engine.encoder import Images
 from vlprompt.errors import require
@@ -50,7 +50,8 @@ class Method(nn.Module):
     """A module that holds only what it learns. It gives prompts, and turns features into losses and scores.
 
     Devices, precision, chunking, caching and files are the engine's. torch's generator is seeded for
-    `__init__` and `start_epoch`; create tensors on the CPU there, and the engine moves them.
+    `__init__`, `start_epoch` and each epoch's steps. Create parameters on the CPU, and the engine moves them.
+    The module is in training mode during the steps alone.
 
     Attributes:
         namespace: its node under TRAINER, which it reads as `self.opt`.
@@ -63,6 +64,7 @@ class Method(nn.Module):
         needs_frozen_images: the losses read `batch.images.frozen`.
         class_specific: what it learns is of no use for other classes.
         averages_unit_anchors: each anchor template's features are normalised before they are averaged.
+        ignores_template: DATASET.TEMPLATE does nothing for it. A subclass does not inherit this.
         checkpoint_folder: where its official code keeps checkpoints in a run.
     """
 
@@ -76,6 +78,7 @@ class Method(nn.Module):
     needs_frozen_images: bool = False
     class_specific: bool = False
     averages_unit_anchors: ClassVar[bool] = True
+    ignores_template: ClassVar[bool] = False
     checkpoint_folder: ClassVar[str] = "prompt_learner"
 
     def __init__(self, cfg: CfgNode, clip: Clip, classes: ClassList) -> None:
@@ -90,6 +93,20 @@ class Method(nn.Module):
     def defaults(cls) -> Settings:
         return {cls.key(name): v for name, v in {**cls.settings, "PREC": "fp16"}.items()} | cls.other_settings
 
+    @classmethod
+    def idle_settings(cls, cfg: CfgNode) -> dict[str, str]:
+        """The keys, in full, that have no effect under this config, each with the reason. Setting one is refused."""
+        return {"DATASET.TEMPLATE": f"{cls.__name__} uses no template"} if vars(cls).get("ignores_template") else {}
+
+    @classmethod
+    def overridden_by(cls, cfg: CfgNode, causes: dict[str, tuple[object, list[str]]]) -> dict[str, str]:
+        """`idle_settings` from, for each of some settings, whether it now overrides others, and which."""
+        return {
+            name if "." in name else cls.key(name): f"{cls.key(cause)} is {cfg.TRAINER[cls.namespace][cause]!r}"
+            for cause, (holds, names) in causes.items()
+            for name in (names if holds else [])
+        }
+
     def require_range(self, name: str, least: float, most: float = float("inf")) -> None:
         bounds = f"at least {least}" if most == float("inf") else f"from {least} to {most}"
         require(least <= self.opt[name] <= most, f"{self.key(name)} must be {bounds}, not {self.opt[name]}.")
@@ -102,7 +119,7 @@ class Method(nn.Module):
 
     def anchor_templates(self, classes: ClassList) -> list[str]:
         """The templates behind `Classes.anchors`."""
-        return [classes.template_among(self.templates)]
+        return [classes.template_among(self.templates), *classes.further]
 
     def text_prompts(self, classes: Classes) -> Prompts:
         return Prompts()
@@ -145,6 +162,10 @@ class Method(nn.Module):
     def stages(self) -> list[CfgNode]:
         """OPTIM nodes, each with an optimizer of its own. Their MAX_EPOCH add up to the run's."""
         return [self.cfg.OPTIM]
+
+    def epoch_cost(self, epoch: int, images: int) -> float:
+        """The time of an epoch's steps beside the other epochs', for the estimate of the time that is left."""
+        return 1.0
 
     def start_epoch(self, epoch: int) -> None:
         """May add or freeze parameters. Epochs count from 0."""

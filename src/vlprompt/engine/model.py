@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from hashlib import sha256
 from pathlib import Path
 
 import torch
@@ -13,16 +14,17 @@ from torch import Tensor
 from vlprompt.backbone import tokens
 from vlprompt.backbone.clip import load_clip
 from vlprompt.backbone.precision import product_dtype
+from vlprompt.backbone.weights import is_missing_file
 from vlprompt.config.merging import to_cfg
-from vlprompt.config.schema import DECISIVE, Settings, differing, is_decisive
+from vlprompt.config.schema import BACKBONE, DECISIVE, PREPROCESSING, Settings, differing, is_decisive
 from vlprompt.data.views import Views
 from vlprompt.engine.classes import Classes, ClassList
 from vlprompt.engine.encoder import Encoder, Images
-from vlprompt.engine.registry import find_method
+from vlprompt.engine.registry import code_of, find_method
 from vlprompt.errors import Refusal, require
-from vlprompt.files import derive_seed, user_path
-from vlprompt.runs.checkpoint import Checkpoint
-from vlprompt.runs.record import FORMAT, Record
+from vlprompt.files import derive_seed, digest, user_path
+from vlprompt.runs.checkpoint import Checkpoint, described
+from vlprompt.runs.record import Trained
 
 
 def pick_device(use_cuda: bool) -> torch.device:
@@ -39,19 +41,45 @@ def decisive_settings(settings: Settings) -> Settings:
 
 
 @contextmanager
-def seeded(*values: object) -> Iterator[None]:
-    """Seed torch's CPU generator for a while, and leave the caller's stream as it was."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(derive_seed(*values))
+def seeded(device: torch.device, *values: object) -> Iterator[None]:
+    """Seed torch's generators of the CPU and the device for a while, and leave the caller's streams as they were."""
+    gpus = [device.index or 0] if device.type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus):
+        for generator in (torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)):
+            generator.manual_seed(derive_seed(*values))
         yield
 
 
+def settings_of(trained: Trained, settings: Settings, typed: Collection[str], log: Callable[[str], None]) -> Settings:
+    """`settings`, with the model's own method, preprocessing and backbone. `typed` keys were given outright."""
+    method = find_method(settings["TRAINER.NAME"])
+    free = [method.key(name) for name in method.test_settings]
+    theirs = {key: value for key, value in method.defaults().items() if is_decisive(key)} | trained.settings
+    own = {key: theirs[key] for key in (*method.defaults(), *PREPROCESSING) if key in theirs and key not in free}
+    own |= {key: theirs[key] for key in free if key not in typed and settings[key] == method.defaults()[key]}
+    for key in differing(own, settings):
+        require(
+            key not in typed or key not in PREPROCESSING,
+            f"The model was trained with {key} {own[key]!r}, and cannot be scored with another. Leave it out.",
+        )
+    if BACKBONE not in typed and not is_missing_file(trained.backbone):
+        own[BACKBONE] = trained.backbone
+    elif BACKBONE not in typed:
+        require(
+            user_path(settings[BACKBONE]).is_file(),
+            f"The model's backbone file {trained.backbone} does not exist. Give its new place as the backbone.",
+        )
+    if changed := differing(own, settings):
+        log("From the checkpoint: " + ", ".join(f"{key} {own[key]!r}" for key in changed))
+    return settings | own | {"OPTIM.MAX_EPOCH": theirs["OPTIM.MAX_EPOCH"]}
+
+
 class Model:
-    """`description` says which method, backbone, settings and classes the weights belong to."""
+    """`trained` says which method, backbone, settings and classes the weights belong to."""
 
     def __init__(self, settings: Settings, classes: ClassList, device: torch.device) -> None:
         self.settings, self.cfg, self.device = settings, to_cfg(settings), device
-        method, name = find_method(settings["TRAINER.NAME"]), settings["MODEL.BACKBONE.NAME"]
+        method, name = find_method(settings["TRAINER.NAME"]), settings[BACKBONE]
         self.clip = load_clip(name, device)
         side = self.clip.image.resolution
         require(
@@ -59,17 +87,24 @@ class Model:
             f"INPUT.SIZE is {settings['INPUT.SIZE']}, but {name} takes {side} pixels. Set INPUT.SIZE {side},{side}.",
         )
         self.encoder = Encoder(self.clip, self.cfg, product_dtype(device, settings[method.key("PREC")]))
-        with seeded(settings["SEED"]):
-            self.method = method(self.cfg, self.clip, classes).to(device)
-        self.description: Record = {
-            "format": FORMAT,
-            "settings": decisive_settings(settings),
-            "defaults": method.defaults(),
-            "backbone": str(user_path(name)) if user_path(name).is_file() else name,
-            "fingerprint": self.clip.weights.fingerprint,
-            "classes": asdict(classes),
-            "epoch": 0,
-        }
+        with seeded(device, settings["SEED"]):
+            self.method = method(self.cfg, self.clip, classes)
+        self.clip.require_intact(self.method.parameters())
+        self.method.to(device).eval()
+        self.trained = Trained(
+            settings=decisive_settings(settings),
+            defaults=method.defaults(),
+            backbone=str(user_path(name)) if user_path(name).is_file() else name,
+            fingerprint=self.clip.weights.fingerprint,
+            classes=asdict(classes),
+            revision=code_of(method).revision,
+            learned=method.learns,
+            precision=self.precision,
+        )
+
+    @property
+    def precision(self) -> str:
+        return str(self.encoder.dtype).removeprefix("torch.")
 
     @classmethod
     def restored(
@@ -77,52 +112,44 @@ class Model:
         path: Path,
         checkpoint: Checkpoint,
         settings: Settings,
-        classes: ClassList,
+        classes: Callable[[], ClassList],
         device: torch.device,
         log: Callable[[str], None],
+        typed: Collection[str] = (),
     ) -> Model:
-        """The checkpoint's model, for evaluation. Its own method settings win over those in `settings`."""
-        method = find_method(settings["TRAINER.NAME"])
-        description = checkpoint.get("vlprompt")
-        if description:
-            free = [method.key(name) for name in method.test_settings]
-            own = {k: v for k, v in description["settings"].items() if k in method.defaults() and k not in free}
-            if changed := differing(own, settings):
-                log("From the checkpoint: " + ", ".join(f"{key} {own[key]!r}" for key in changed))
-            settings = settings | own | {"OPTIM.MAX_EPOCH": description["settings"]["OPTIM.MAX_EPOCH"]}
-            classes = ClassList(**description["classes"])
-        model = cls(settings, classes, device)
-        model.load(path, checkpoint, classes, log)
-        model.description = description or model.description | {
-            "assumed": True,
-            "epoch": checkpoint.get("epoch"),
-        }
+        """The checkpoint's model, for evaluation. `classes` is asked only if the checkpoint does not name its own."""
+        if trained := described(path, checkpoint):
+            _require_trainer(path, trained, settings["TRAINER.NAME"])
+            settings = settings_of(trained, settings, typed, log)
+        listed = ClassList(**trained.classes) if trained else classes()
+        model = cls(settings, listed, device)
+        model.load(path, checkpoint, listed, log)
+        model.trained = trained or replace(model.trained, assumed=True, epoch=checkpoint.get("epoch"), precision="")
         return model
 
     def load(self, path: Path, checkpoint: Checkpoint, classes: ClassList, log: Callable[[str], None]) -> None:
         """Take a checkpoint's weights, if they belong to this method and backbone."""
         trainer, state = type(self.method).__name__, checkpoint["state_dict"]
-        if description := checkpoint.get("vlprompt"):
-            theirs = description["settings"]["TRAINER.NAME"]
-            require(theirs == trainer, f"{path} was learned by {theirs}, not {trainer}. Use --trainer {theirs}.")
+        if trained := described(path, checkpoint):
+            _require_trainer(path, trained, trainer)
             require(
-                description["fingerprint"] == self.description["fingerprint"],
-                f"{path} was learned on other weights ({description['backbone']}) than {self.clip.name}'s. "
+                trained.fingerprint == self.trained.fingerprint,
+                f"{path} was learned on other weights ({trained.backbone}) than those of {self.clip.name} now. "
                 "Set MODEL.BACKBONE.NAME to those.",
             )
         else:
             self._check_start_token(path, state.get("token_prefix", state.get("prompt_learner.token_prefix")))
             log(f"{path} does not say how it was trained. Assuming {trainer} on {self.clip.name}, as configured.")
         try:
-            self.method.restore(state if description else self.method.from_official(state, classes))
+            self.method.restore(state if trained else self.method.from_official(state, classes))
         except (RuntimeError, KeyError) as error:
             raise Refusal(
                 f"{path} does not fit {trainer} with these settings. Use the trainer and config that wrote it. "
                 + " ".join(str(error).split())[:400]
             ) from None
-        self.method.to(self.device)
-        if description:
-            self.require_usable(description["classes"]["names"] == classes.names)
+        self.method.to(self.device).eval()
+        if trained:
+            self.require_usable(trained.classes["names"] == classes.names)
 
     def _check_start_token(self, path: Path, stored: Tensor | None) -> None:
         """CoOp's family saves the start token's embedding once per class, which gives its backbone away."""
@@ -140,10 +167,10 @@ class Model:
         )
 
     def bind(self, classes: ClassList) -> Classes:
-        trained = ClassList(**self.description["classes"])
+        trained = ClassList(**self.trained.classes)
         self.require_usable(trained.names == classes.names)
         same = (trained.dataset, trained.names) == (classes.dataset, classes.names)
-        return Classes(classes, self.method, self.encoder, None if self.description.get("assumed") else same)
+        return Classes(classes, self.method, self.encoder, None if self.trained.assumed else same)
 
     def views(self, as_seen: bool) -> Views:
         return Views(self.clip.image.resolution, self.settings["INPUT.INTERPOLATION"], as_seen)
@@ -157,12 +184,31 @@ class Model:
         return self.encoder.images(pixels, self.method.image_prompts(), with_frozen)
 
     def start_epoch(self, epoch: int) -> None:
-        with seeded(self.settings["SEED"], epoch):
+        with seeded(self.device, self.settings["SEED"], epoch):
             self.method.start_epoch(epoch)
-        self.method.to(self.device)
+        self.method.to(self.device).train()
 
-    def checkpoint(self, epoch: int) -> Checkpoint:
-        """The part of a checkpoint that evaluation reads."""
-        self.description["epoch"] = epoch
+    def end_epoch(self, epoch: int) -> dict[str, float]:
+        figures = self.method.eval().end_epoch(epoch)
+        self.clip.require_intact(self.method.parameters())
+        self.trained = replace(self.trained, epoch=epoch + 1)
+        return figures
+
+    def weights_name(self) -> str:
+        state = self.method.state_dict()
+        return digest({name: sha256(t.cpu().numpy().tobytes()).hexdigest() for name, t in state.items()})
+
+    def checkpoint(self) -> Checkpoint:
+        """The part of a checkpoint that prediction reads."""
         state = {name: tensor.cpu() for name, tensor in self.method.state_dict().items()}
-        return {"state_dict": state, "epoch": epoch, "val_result": None, "vlprompt": self.description}
+        return {
+            "state_dict": state,
+            "epoch": self.trained.epoch,
+            "val_result": None,
+            "vlprompt": self.trained.as_json(),
+        }
+
+
+def _require_trainer(path: Path, trained: Trained, trainer: str) -> None:
+    theirs = trained.trainer
+    require(theirs == trainer, f"{path} was learned by {theirs}, not {trainer}. Use --trainer {theirs}.")

@@ -6,8 +6,9 @@ import datetime
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,22 +22,31 @@ class Progress:
     """Figures stay on the device until a line is due, so that a step does not wait for the GPU."""
 
     def __init__(
-        self, folder: Path, log: Callable[[str], None], first: int, epochs: int, steps: int, every: int
+        self, folder: Path, log: Callable[[str], None], first: int, costs: Sequence[float], steps: int, every: int
     ) -> None:
-        self._log, self._first, self._epochs, self._every = log, first, epochs, every
+        """`costs` has each epoch's `Method.epoch_cost`."""
+        self._log, self._costs, self._epochs, self._every = log, costs, len(costs), every
         self.steps = steps
         self._writer = SummaryWriter(str(folder / "tensorboard"), purge_step=steps + 1)
-        layout = "{l_bar}{bar}| epoch {n:.1f}/{total} [{elapsed}<{remaining}]"
-        self._bar = tqdm(total=epochs, initial=first, bar_format=layout, leave=False, disable=None)
+        layout = "{l_bar}{bar}| epoch {n:.1f}/{total} [{elapsed}{postfix}]"
+        self._bar = tqdm(total=len(costs), initial=first, bar_format=layout, leave=False, disable=None)
         self._began = time.monotonic()
+        self._stepping = 0.0  # seconds of this epoch in steps
+        self._other: float | None = None  # and of the last one outside of them
+        self._epoch = -1
 
     def start_epoch(self, epoch: int, batches: int, rate: float) -> None:
+        now = time.monotonic()
+        self._other = None if self._epoch < 0 else now - self._began - self._stepping
+        self._began, self._stepping = now, 0.0
         self._epoch, self._batches, self._rate, self._batch = epoch, batches, rate, 0
         self._waiting: list[dict[str, Tensor]] = []
         self._sums: dict[str, float] = defaultdict(float)
 
-    def step(self, figures: dict[str, Tensor]) -> None:
-        self._waiting.append(figures)
+    def step(self, forward_backward: Callable[[Any], dict[str, Tensor]], batch: Any) -> None:
+        began = time.monotonic()
+        self._waiting.append(forward_backward(batch))
+        self._stepping += time.monotonic() - began
         if len(self._waiting) == self._every or self._batch + len(self._waiting) == self._batches:
             self._report()
 
@@ -54,10 +64,17 @@ class Progress:
         self.curves("train", dict(zip(names, rows[-1]), lr=self._rate))
         done = self._epoch + self._batch / self._batches
         self._bar.n = done
-        self._bar.refresh()
-        left = (time.monotonic() - self._began) * (self._epochs - done) / (done - self._first)
+        left = datetime.timedelta(seconds=int(self.seconds_left()))
+        self._bar.set_postfix_str(f"{left} left")
         means = " ".join(f"{n} {v:.4f} ({self._sums[n] / self._batch:.4f})" for n, v in zip(names, rows[-1]))
-        self._log(f"{self._place()} {means} lr {self._rate:.4e} eta {datetime.timedelta(seconds=int(left))}")
+        self._log(f"{self._place()} {means} lr {self._rate:.4e} eta {left}")
+
+    def seconds_left(self) -> float:
+        """Steps are priced by their epochs' costs. Loading and saving take as long in every epoch."""
+        share, later = self._batch / self._batches, self._costs[self._epoch + 1 :]
+        steps = self._stepping / share * (1 - share + sum(later) / self._costs[self._epoch])
+        other = (time.monotonic() - self._began - self._stepping) / share if self._other is None else self._other
+        return steps + other * (1 - share + len(later))
 
     def _place(self) -> str:
         return f"epoch [{self._epoch + 1}/{self._epochs}] batch [{self._batch}/{self._batches}]"

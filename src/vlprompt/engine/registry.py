@@ -1,68 +1,70 @@
-"""Finding methods and datasets by name."""
+"""Finding methods by name, and knowing which code each one is."""
 
 from __future__ import annotations
 
-import importlib
-import pkgutil
-from functools import cache
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
 from vlprompt.config.schema import CORE, Settings
+from vlprompt.data import registry as data
 from vlprompt.data.dataset import Dataset
 from vlprompt.errors import unknown
+from vlprompt.files import digest
+from vlprompt.plugins import discover, loose, shipped_revisions
+from vlprompt.runs.source import source_of_class
 
 if TYPE_CHECKING:
     from vlprompt.engine.method import Method
 
 T = TypeVar("T", bound=type)
+
+
+class Code(NamedTuple):
+    """A shipped method declares its revision. A user's is a digest of its `source`."""
+
+    revision: str
+    source: str = ""
+
+
 _METHODS: dict[str, type[Method]] = {}
-_DATASETS: dict[str, type[Dataset]] = {}
+_CODE: dict[type, Code] = {}
 
 
 def register(cls: T) -> T:
     """Make a `Method` or a `Dataset` available under its class name."""
-    (_DATASETS if issubclass(cls, Dataset) else _METHODS)[cls.__name__] = cls
+    if issubclass(cls, Dataset):
+        data.REGISTERED[cls.__name__] = cls
+    else:
+        if not cls.__module__.startswith("vlprompt.trainers."):
+            methods()  # so that the user's takes the place of a shipped one of its name
+        _METHODS[cls.__name__] = cast("type[Method]", cls)
+        _CODE[cls] = _read_code(cls)  # now, since the file may be edited while it runs
     return cls
 
 
-@cache
-def _discover(package: str) -> None:
-    for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
-        importlib.import_module(f"{package}.{module.name}")
+def _read_code(cls: type) -> Code:
+    revisions = shipped_revisions()
+    if cls.__module__ in revisions:
+        return Code(str(revisions[cls.__module__].number))
+    source = source_of_class(cls, [revision.path for revision in revisions.values()])
+    inherited = [revisions[base.__module__].number for base in cls.__mro__ if base.__module__ in revisions]
+    return Code(digest(source, inherited)[:8], source)
+
+
+def code_of(method: type[Method]) -> Code:
+    return _CODE[method]
 
 
 def methods() -> dict[str, type[Method]]:
-    """This imports torch; `datasets` does not."""
-    _discover("vlprompt.trainers")
+    """This imports torch."""
+    discover("vlprompt.trainers")
     return _METHODS
-
-
-def datasets() -> dict[str, type[Dataset]]:
-    _discover("vlprompt.datasets")
-    return _DATASETS
-
-
-def _loose(name: str) -> str:
-    return name.lower().replace("_", "").replace("-", "")
 
 
 def find_method(name: str) -> type[Method]:
     for known, method in methods().items():
-        if _loose(name) == _loose(known):
+        if loose(name) == loose(known):
             return method
     raise unknown("trainer", name, methods())
-
-
-def lookup_dataset(name: str) -> type[Dataset] | None:
-    """By its DATASET.NAME (DescribableTextures) or its key (dtd)."""
-    matches = (d for known, d in datasets().items() if _loose(name) in (_loose(known), _loose(d.key)))
-    return next(matches, None)
-
-
-def find_dataset(name: str) -> type[Dataset]:
-    if dataset := lookup_dataset(name):
-        return dataset
-    raise unknown("dataset", name, (dataset.key for dataset in datasets().values()))
 
 
 def all_defaults() -> Settings:

@@ -27,13 +27,12 @@ LATEX = {
 def _grid(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:
     """The heads and the rows. `bold` formats each column's best figure."""
     compared = [column for column in table.compared if any(column in row.differences for row in table.rows)]
-    best = {c: max((round(x.mean, 2) for row in table.rows if (x := row.cells[c])), default=0) for c in table.columns}
 
     def figure(row: Row, column: str) -> str:
         cell = row.cells[column]
         if cell is None:
             return "-"
-        mean = (bold if round(cell.mean, 2) == best[column] else "{}").format(f"{cell.mean:.2f}")
+        mean = (bold if table.is_best(row, column) else "{}").format(f"{cell.mean:.2f}")
         return mean if cell.std is None else mean + escape(f" ± {cell.std:.2f}")
 
     def line(row: Row) -> list[str]:
@@ -132,8 +131,12 @@ def as_csv(tables: Sequence[Table], notes: Sequence[str]) -> str:
     return text.getvalue()
 
 
+def all_notes(tables: Sequence[Table], notes: Sequence[str]) -> list[str]:
+    return [*notes, *(f"{table.title}: {note}" for table in tables for note in table.notes)]
+
+
 def as_json(tables: Sequence[Table], notes: Sequence[str]) -> str:
-    every = [*notes, *(f"{table.title}: {note}" for table in tables for note in table.notes)]
+    every = all_notes(tables, notes)
     return json.dumps({"figures": list(_records(tables)), "notes": every}, indent=1, ensure_ascii=False) + "\n"
 
 

@@ -19,15 +19,16 @@ from vlprompt.errors import unknown
 from vlprompt.report.published import published
 from vlprompt.report.report import Report
 from vlprompt.report.tables import MEASURED, Table
-from vlprompt.runs.record import Record
+from vlprompt.runs.record import Json
 
 Plots = Iterator[tuple[str, Figure]]
 
 
 def draw(report: Report, folder: Path, baseline: str) -> list[Path]:
     """Write each plot that the runs have data for."""
-    names = {row.method for table in report.tables for row in table.rows} | {p.method for p in published("base2new")}
-    if baseline not in names | {name.split(" *")[0] for name in names}:
+    names = {name for table in report.tables for row in table.rows for name in (row.method, row.name)}
+    names |= {paper.method for paper in published("base2new")}
+    if baseline not in names:
         raise unknown("baseline", baseline, names)
     folder.mkdir(parents=True, exist_ok=True)
     paths = []
@@ -47,35 +48,39 @@ def _panels(count: int, height: float = 3.3) -> tuple[Figure, list[Axes]]:
 
 
 def _short(table: Table) -> str:
-    return f"mean of {table.dataset.count(',') + 1} datasets" if "," in table.dataset else table.dataset
+    return f"mean of {len(table.datasets)} datasets" if len(table.datasets) > 1 else table.dataset
 
 
 def _few_shot(report: Report) -> Plots:
-    if not (tables := [table for table in report.tables if table.protocol == "few-shot"]):
+    if not (tables := [table for table in report.tables if table.shots]):
         return
-    figure, panels = _panels(len(tables))
-    methods = list(dict.fromkeys(row.method for table in tables for row in table.rows))
+    figure, panels = _panels(len(tables), 4.0)
     handles: dict[str, Any] = {}
+    colours: dict[str, str] = {}
     for table, axes in zip(tables, panels):
-        shots = {column: int(column.split()[0]) for column in table.columns if column[0].isdigit()}
+        ours = [row for row in table.rows if row.source == MEASURED]
         for row in table.rows:
-            if points := [(k, cell.mean, cell.std or 0) for column, k in shots.items() if (cell := row.cells[column])]:
+            points = [(k, cell.mean, cell.std or 0) for column, k in table.shots.items() if (cell := row.cells[column])]
+            if points and any(row.basis.like(other.basis) for other in ours):
+                name = row.method if row.source == MEASURED else f"{row.method}, published"
+                style = "o-" if row.source == MEASURED else ".--"
+                colour = colours.setdefault(name, f"C{len(colours)}")
                 x, y, spread = zip(*points)
-                colour = f"C{methods.index(row.method)}"
-                handles[row.method] = axes.errorbar(x, y, spread, marker="o", capsize=2, color=colour)
-        axes.set(title=_short(table), xlabel="shots per class", ylabel="accuracy (%)", xticks=list(shots.values()))
-    figure.legend([*handles.values()], [*handles], loc="outside lower center", ncols=4, frameon=False)
+                handles[name] = axes.errorbar(x, y, spread if any(spread) else None, fmt=style, capsize=2, color=colour)
+        axes.set(title=_short(table), xlabel="shots per class", ylabel="accuracy (%)", xticks=[*table.shots.values()])
+    figure.legend([*handles.values()], [*handles], loc="outside lower center", ncols=3, frameon=False, fontsize=8)
     yield "few_shot", figure
 
 
 def _gains(report: Report, baseline: str) -> Plots:
-    """For each measured row, a bar per dataset. The baseline is the measured one if there is one."""
+    """For each measured row, a bar per dataset. The baseline is a like row, measured if there is one."""
     gains: dict[tuple[str, str, str], dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
     for table in report.tables:
-        if table.protocol.endswith("ablations") or table.dataset.startswith("mean of "):
+        by_dataset = not table.compared or table.compared == table.columns  # a transfer's columns are its datasets
+        if table.of_ablations or (by_dataset and len(table.datasets) > 1):
             continue
-        candidates = [row for row in table.rows if baseline in (row.method, row.method.split(" *")[0])]
         for row in table.rows:
+            candidates = [r for r in table.rows if baseline in (r.method, r.name) and r.basis.like(row.basis)]
             if candidates and row.source == MEASURED and row is not candidates[0]:
                 reference = candidates[0]
                 against = reference.method + ("" if reference.source == MEASURED else " as published")
@@ -85,7 +90,7 @@ def _gains(report: Report, baseline: str) -> Plots:
                         reference.cells[column] or reference.cells.get("0 shots"),
                     )
                     if ours and theirs:
-                        panel, bar = (column, table.dataset) if table.dataset else ("accuracy", column)
+                        panel, bar = (column, table.dataset) if by_dataset else ("accuracy", column)
                         gains[table.protocol, row.method, against][panel][bar] = ours.mean - theirs.mean
     for (protocol, method, against), by_panel in gains.items():
         figure, panels = _panels(len(by_panel), 1.2 + 0.3 * max(map(len, by_panel.values())))
@@ -102,11 +107,11 @@ def _gains(report: Report, baseline: str) -> Plots:
 
 
 def _histories(report: Report) -> Plots:
-    runs: dict[str, list[Sequence[Record]]] = defaultdict(list)
+    runs: dict[str, list[Sequence[Json]]] = defaultdict(list)
     for entry in report.entries:
         if entry.result.history:
-            part = f"{entry.part} shots" if entry.part.isdigit() else entry.part
-            runs[f"{report.label(entry.variant)}, {entry.result.dataset} ({part})"].append(entry.result.history)
+            part = f"{entry.part} shots" if isinstance(entry.part, int) else entry.part
+            runs[f"{report.label(entry.variant)}, {entry.dataset} ({part})"].append(entry.result.history)
     for title, histories in runs.items():
         curves: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
         for epoch in (epoch for history in histories for epoch in history):

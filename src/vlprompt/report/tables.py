@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, pstdev
+from typing import NamedTuple, TypeVar
 
+T = TypeVar("T")
 MEASURED = "measured"
 Seeds = dict[int, float]
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Hashable, list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
 
 
 @dataclass(frozen=True)
@@ -54,10 +64,22 @@ def harmonic(base: Cell | None, new: Cell | None) -> Cell | None:
     return _combine([base, new], lambda pair: harmonic_mean(*pair)) if base and new else None
 
 
+class Basis(NamedTuple):
+    """What must be equal for two rows to be compared: the backbone, the images that were scored, and the shots."""
+
+    conditions: tuple[str, ...]
+    shots: int | None  # None is like any
+
+    def like(self, other: Basis) -> bool:
+        return self.conditions == other.conditions and (self.shots == other.shots or None in (self.shots, other.shots))
+
+
 @dataclass
 class Row:
-    method: str
+    method: str  # as it is shown
+    name: str  # without its version and mark
     source: str
+    basis: Basis
     cells: dict[str, Cell | None]
     differences: dict[str, float] = field(default_factory=dict)  # to the method's own published row
     altered: str = ""  # how it departs from the published protocol
@@ -67,10 +89,20 @@ class Row:
 class Table:
     protocol: str
     dataset: str  # or the name of a mean over several
+    datasets: list[str]
     columns: list[str]
     rows: list[Row]
     compared: list[str] = field(default_factory=list)  # the columns whose differences are printed
     notes: list[str] = field(default_factory=list)
+    of_ablations: bool = False
+    shots: dict[str, int] = field(default_factory=dict)  # by column, in a few-shot table
+
+    def is_best(self, row: Row, column: str) -> bool:
+        """Among the rows that it can be compared with. One that stands apart from all others is not."""
+        like = [other for other in self.rows if other.basis.like(row.basis)]
+        means = [round(cell.mean, 2) for other in like if (cell := other.cells[column])]
+        own = row.cells[column]
+        return own is not None and round(own.mean, 2) == max(means) and (len(like) > 1 or len(self.rows) == 1)
 
     @property
     def title(self) -> str:

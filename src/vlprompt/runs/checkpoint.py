@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import re
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -14,16 +13,12 @@ from vlprompt.backbone.weights import is_torchscript
 from vlprompt.data import pickles
 from vlprompt.errors import Refusal, require, some
 from vlprompt.files import write_atomically
-from vlprompt.runs.record import require_format
+from vlprompt.runs import format_1
+from vlprompt.runs.folder import saved_epochs
+from vlprompt.runs.record import Trained, format_of
 
 BEST = "model-best.pth.tar"
-Checkpoint = dict[str, Any]  # Dassl's keys; in ours, "vlprompt" holds the model's description
-
-
-def saved_epochs(run: Path) -> dict[int, Path]:
-    """A run's checkpoints by the number of epochs trained, oldest first."""
-    found = ((re.fullmatch(r"model\.pth\.tar-(\d+)", path.name), path) for path in run.glob("*/model.pth.tar-*"))
-    return dict(sorted((int(match[1]), path) for match, path in found if match))
+Checkpoint = dict[str, Any]  # Dassl's keys; in ours, "vlprompt" says what the model is and "seen" what it has seen
 
 
 def read(path: Path) -> Checkpoint:
@@ -41,10 +36,17 @@ def read(path: Path) -> Checkpoint:
         state = checkpoint["state_dict"].items()
         checkpoint["state_dict"] = {name.removeprefix("module."): t.detach() for name, t in state}
     except Exception as error:  # a damaged pickle can raise nearly anything
-        raise Refusal(f"{path} is damaged or is not a checkpoint ({error}). Restore or remove it.") from None
+        raise Refusal(f"{path} is damaged or is not a checkpoint ({error}). Restore it, or move it away.") from None
     if "vlprompt" in checkpoint:
-        require_format(checkpoint["vlprompt"], path)
+        format_of(checkpoint["vlprompt"], path)
     return dict(checkpoint)
+
+
+def described(path: Path, checkpoint: Checkpoint) -> Trained | None:
+    """None for another project's."""
+    if (stored := checkpoint.get("vlprompt")) is None:
+        return None
+    return format_1.trained(stored, path.parents[1]) if stored["format"] == 1 else Trained.from_json(stored)
 
 
 def read_from_run(run: Path, epoch: int | None) -> tuple[Path, Checkpoint]:

@@ -1,88 +1,96 @@
-"""A run's output folder: who may write to it, its log and its records."""
+"""A run's output folder: its records, and who may write to it."""
 
 from __future__ import annotations
 
 import os
-import platform
-import sys
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 import filelock
-import PIL
-import torch
 import yaml
-from tqdm import tqdm
 
-from vlprompt import __version__
 from vlprompt.config.merging import nest
-from vlprompt.config.schema import Settings, differing
-from vlprompt.data.dataset import Sample
+from vlprompt.config.schema import Settings
+from vlprompt.data.sample import Sample
 from vlprompt.errors import Refusal, require
-from vlprompt.files import read_json, write_atomically, write_json
-from vlprompt.runs.checkpoint import saved_epochs
-from vlprompt.runs.record import RESULT, RUN, SHOTS, Record, read_record
+from vlprompt.files import digest, read_json, write_atomically, write_json
+from vlprompt.runs import format_1
+from vlprompt.runs.record import Json, Result, Run, format_of
+
+RUN, RESULT, SHOTS = "run.json", "result.json", "shots.json"
+ELSEWHERE = "Undo that, or choose another output folder."
 
 
-class Log:
-    """Prints lines, and appends them to log.txt once the run has its folder."""
+def saved_epochs(run: Path) -> dict[int, Path]:
+    """A run's checkpoints by the number of epochs trained, oldest first."""
+    found = ((re.fullmatch(r"model\.pth\.tar-(\d+)", path.name), path) for path in run.glob("*/model.pth.tar-*"))
+    return dict(sorted((int(match[1]), path) for match, path in found if match))
 
-    def __init__(self) -> None:
-        self.path: Path | None = None
-        self._pending: list[str] = []
 
-    def __call__(self, line: str) -> None:
-        tqdm.write(line, file=sys.stdout)
-        self._pending.append(line)
-        if self.path:
-            self.flush()
-
-    def flush(self) -> None:
-        assert self.path
-        lines, self._pending = self._pending, []
-        # In a host, Dassl's logger copies stdout to log.txt, or to log.txt-<time> if that was taken.
-        copy = getattr(getattr(sys.stdout, "file", None), "name", None)
-        if not (copy and os.path.realpath(copy) == os.path.realpath(self.path)):
-            with self.path.open("a", encoding="utf-8", errors="backslashreplace") as file:
-                file.writelines(f"{line}\n" for line in lines)
+def require_no_differences(path: Path, lines: Sequence[str]) -> None:
+    require(not lines, "\n  ".join([f"{path} holds a different run. What differs:", *lines, ELSEWHERE]))
 
 
 class RunFolder:
-    """A run's identity is a record of all that decides its result. One folder holds one identity."""
+    """One folder holds one run."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def identity(self) -> Record | None:
-        return read_record(self.path / RUN)
+    def _stored(self, name: str) -> Json:
+        if not (self.path / name).is_file():
+            return {}
+        stored: Json = read_json(self.path / name)
+        format_of(stored, self.path / name)
+        return stored
 
-    def result(self) -> Record | None:
-        return read_record(self.path / RESULT)
-
-    def holds_training(self) -> bool:
-        return bool(saved_epochs(self.path)) or (self.identity() or {}).get("kind") == "train"
-
-    def holds_work(self) -> bool:
-        return bool(saved_epochs(self.path)) or (self.path / RESULT).is_file()
-
-    def require_same(self, identity: Record) -> None:
-        """Refuse if another run's work is here. Parts that `identity` lacks are not compared."""
-        if not self.holds_work():
-            return
-        recorded, cure = self.identity(), "Choose another output folder, or remove this one."
-        if recorded is None:
-            raise Refusal(f"{self.path} holds a run that vlprompt did not start. {cure}")
-        there, here = recorded["settings"], identity["settings"]
-        # Backbones are compared by their weights, so that the file may move.
-        keys = differing(there, here, ignore=["MODEL.BACKBONE.NAME"])
-        lines = [f"{key}: {there[key]!r} there, {here[key]!r} now" for key in keys]
-        free = ["settings"] if self.result() else ["settings", "test images"]  # one of them may have needed mending
-        lines += [f"the {part}" for part in differing(recorded, identity, ignore=free)]
-        require(not lines, "\n  ".join([f"{self.path} holds a different run. What differs:", *lines, cure]))
+    def _run(self, result: Json) -> Run | None:
+        stored = result or self._stored(RUN)
+        if stored and stored["format"] == 1:
+            return format_1.run(self.path, self._stored(RUN), result)
+        return Run.from_json(stored) if stored else None
 
     @contextmanager
-    def claimed(self, identity: Record) -> Iterator[None]:
+    def _whole(self) -> Iterator[None]:
+        try:
+            yield
+        except (KeyError, TypeError, AttributeError, ZeroDivisionError) as error:
+            raise Refusal(f"The records in {self.path} are damaged ({error!r}).") from None
+
+    def record(self) -> Run | None:
+        """The run that was started here, finished or not."""
+        with self._whole():
+            return self._run(self._stored(RESULT))
+
+    def result(self) -> Result | None:
+        with self._whole():
+            if not (stored := self._stored(RESULT)) or not (run := self._run(stored)):
+                return None
+            accuracy = 100 * stored["correct"] / stored["total"]
+            return Result(self.path, run, accuracy, stored["total"], stored["history"], stored.get("zero_shot"))
+
+    def finished(self) -> bool:
+        return (self.path / RESULT).is_file()
+
+    def holds_training(self) -> bool:
+        recorded = self.record()
+        return bool(saved_epochs(self.path) or (recorded and recorded.kind == "train"))
+
+    def holds_work(self) -> bool:
+        return bool(saved_epochs(self.path)) or self.finished()
+
+    def require_same(self, run: Run, idle: Collection[str] = ()) -> None:
+        """Refuse if another run's work is here."""
+        if self.holds_work():
+            if (recorded := self.record()) is None:
+                raise Refusal(f"{self.path} holds a run that vlprompt did not start. Choose another output folder.")
+            require_no_differences(self.path, list(recorded.differences(run, self.finished(), idle)))
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
         """Hold the folder against other processes. The lock ends with the process, however that ends."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
@@ -90,26 +98,34 @@ class RunFolder:
         except filelock.Timeout:
             raise Refusal(f"Another process is using {self.path}. Wait for it, or choose another folder.") from None
         with lock:
-            self.require_same(identity)
             for pattern in (".*.partial", "*/.*.partial"):
                 for leftover in self.path.glob(pattern):
                     leftover.unlink()
             yield
 
-    def describe(self, identity: Record, settings: Settings, device: torch.device, dtype: torch.dtype) -> None:
-        write_json(self.path / RUN, identity)
-        write_atomically(self.path / "config.yaml", yaml.safe_dump(nest(settings), allow_unicode=True))
-        environment = {
-            "vlprompt": __version__,
-            "python": platform.python_version(),
-            "torch": str(torch.__version__),
-            "pillow": PIL.__version__,
-            "system": f"{platform.system()} {platform.machine()}",
-            "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
-            "products": str(dtype).removeprefix("torch."),
-            "threads": torch.get_num_threads(),
-        }
+    def describe(self, run: Run, settings: Settings, environment: Json, source: str) -> None:
+        """`source` is the code of a user's method."""
+        self._write_config(yaml.safe_dump(nest(settings), allow_unicode=True))
+        write_json(self.path / RUN, run.as_json())
         write_json(self.path / "environment.json", environment)
+        if source:
+            write_atomically(self.path / "method.txt", source)
+
+    def _write_config(self, text: str) -> None:
+        """A config.yaml that this run did not write, or that was edited since, is the user's and stays."""
+
+        def sealed(body: str) -> str:
+            return f"# The merged config of a run ({digest(body)[:8]})\n{body}"
+
+        path, beside = self.path / "config.yaml", self.path / "config.merged.yaml"
+        if path.exists():
+            there = path.read_text(encoding="utf-8", errors="replace")
+            ours = (self.path / RUN).exists() and there == sealed(there.partition("\n")[2]) and not beside.exists()
+            path = path if ours else beside
+        write_atomically(path, sealed(text))
+
+    def write_result(self, run: Run, figures: Json, history: list[Json]) -> None:
+        write_json(self.path / RESULT, {"dataset": run.scored.title, **figures, **run.as_json(), "history": history})
 
     def record_shots(self, samples: Sequence[Sample], root: Path) -> None:
         prefix = os.path.join(root, "")
@@ -117,3 +133,8 @@ class RunFolder:
 
     def shots(self, root: Path) -> list[Sample]:
         return [Sample(os.path.join(root, path), label) for path, label in read_json(self.path / SHOTS)]
+
+    def set_aside(self) -> Path:
+        """Move the folder to a hidden name, where reports do not look."""
+        names = (self.path.with_name(f".{self.path.name}.replaced-{number}") for number in count(1))
+        return self.path.rename(next(name for name in names if not name.exists()))

@@ -3,46 +3,37 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from itertools import product
 from pathlib import Path
 
-from vlprompt.config import merging, recipes
-from vlprompt.config.protocols import DATASETS, FEW_SHOTS, SHOTS, SOURCE, TRANSFER
-from vlprompt.config.schema import WORDS, WORDS_ALIAS, Settings, differing
+from vlprompt.config import merging, quirks
+from vlprompt.config.files import lineage, read_config, whole_text
+from vlprompt.config.protocols import DATASETS, FEW_SHOTS, SHOTS, SOURCE, TRANSFER, recipes_of
+from vlprompt.config.recipes import DEFAULT_RECIPE, Recipes, require_configs, shipped_recipes
+from vlprompt.config.schema import CORE, Settings, differing
+from vlprompt.data.dataset import Options
+from vlprompt.data.registry import find_dataset, lookup_dataset, open_dataset
+from vlprompt.engine.idle import idle_settings
 from vlprompt.engine.model import decisive_settings
-from vlprompt.engine.registry import all_defaults, find_dataset, find_method, lookup_dataset, methods
-from vlprompt.errors import Refusal, require, unknown
+from vlprompt.engine.registry import all_defaults, find_method, methods
+from vlprompt.engine.tasks import Library
+from vlprompt.errors import Problems, Refusal, require, unknown
 from vlprompt.files import digest, user_path
 from vlprompt.sweeps.jobs import Job, Step
+from vlprompt.sweeps.places import beside_earlier_releases, own_dataset_label
 
 SET_BY_PROTOCOL = {
-    **{
-        "SEED": "--seeds",
-        "DATASET.NUM_SHOTS": "--shots",
-        "DATASET.NAME": "--datasets",
-        "DATASET.ROOT": "--root",
-    },
+    **{"SEED": "--seeds", "DATASET.NUM_SHOTS": "--shots", "DATASET.NAME": "--datasets", "DATASET.ROOT": "--root"},
     **{"TRAINER.NAME": "--trainers", "OUTPUT_DIR": "--output"},
     **dict.fromkeys(("DATASET.SUBSAMPLE_CLASSES", "TEST.NO_TEST", "RESUME"), "`vlprompt train`"),
+    **dict.fromkeys((key for key in CORE if key.startswith("RUN.")), "`vlprompt train`"),
 }
-
-
-class Problems(dict[str, None]):
-    """Refusals, collected in order so that all can be reported at once."""
-
-    @contextmanager
-    def noted(self, subject: str = "") -> Iterator[None]:
-        try:
-            yield
-        except (Refusal, OSError) as error:
-            self[f"{subject}: {error}" if subject else str(error)] = None
-
-    def refuse(self) -> None:
-        require(not self, "\n- ".join(["Nothing was started. To mend:", *self]))
+PATHS = ("MODEL.BACKBONE.NAME", "MODEL.INIT_WEIGHTS", "DATASET.SHOTS_FILE")
+READING = ("DATASET.LAYOUT", "DATASET.LABEL_COLUMN", "DATASET.SHOTS_FILE")
 
 
 @dataclass(frozen=True)
@@ -54,33 +45,34 @@ class Setup:
     overrides: Settings
     shots: int
     name: str  # the {cfg} of CoOp's folders
+    ablation: str
 
 
 class Planner:
-    def __init__(self, args: argparse.Namespace, problems: Problems) -> None:
+    def __init__(self, args: argparse.Namespace, problems: Problems, library: Library) -> None:
         require(args.root or args.data, "Give the folder that holds the datasets: --root DATA.")
-        self.args, self.problems, self.defaults = args, problems, all_defaults()
+        self.args, self.problems, self.library, self.defaults = args, problems, library, all_defaults()
         self.root, self.output = user_path(args.root or args.data), user_path(args.output)
         self.entry = user_path(args.entry) if args.entry else None
         require(not self.entry or self.entry.is_file(), f"--entry {self.entry} is not a file.")
-        self.folders = [self.entry.parent / "configs"] if self.entry else []
-        self.folders += [user_path(args.configs)] if args.configs else []
-        self._read = cache(merging.from_file)
+        folders = [self.entry.parent / "configs"] if self.entry else []
+        self.recipes = Recipes(folders + ([require_configs(user_path(args.configs))] if args.configs else []))
         self.opts: Settings = {}
+        self._idle: dict[str, str] = {}  # the options that some run does not act on, with the reason
+        self._used: set[str] = set()
         for key, value in merging.from_pairs(args.opts).items():
             with problems.noted():
                 require(key not in SET_BY_PROTOCOL, f"Set {key} with {SET_BY_PROTOCOL.get(key)}, not in --opts.")
                 if not self.entry or key in self.defaults:  # a host has keys of its own
                     merging.merge(self.defaults, {key: value})
-                is_file = key.startswith("MODEL.") and user_path(value).is_file()
-                self.opts[key] = str(user_path(value)) if is_file else value
+                self.opts[key] = (
+                    str(user_path(value)) if key in PATHS and value and user_path(value).exists() else value
+                )
 
     def jobs(self) -> list[Job]:
         args = self.args
-        require(
-            min(args.seeds) >= (1 if self.entry else 0),
-            "Seeds start at 0, or at 1 with --entry: hosts ignore 0.",
-        )
+        require(min(args.seeds) >= (1 if self.entry else 0), "Seeds start at 0, or at 1 with --entry: hosts ignore 0.")
+        require(not args.ablations or args.protocol == "ablations", "--ablations is for the ablations protocol.")
         datasets = self._named(args.datasets or DATASETS[args.protocol], self._dataset_key)
         shots = dict.fromkeys(args.shots or (FEW_SHOTS if args.protocol == "few-shot" else [SHOTS]))
         jobs: list[Job] = []
@@ -88,6 +80,9 @@ class Planner:
             with self.problems.noted(trainer):
                 counts = shots if self._learns(trainer) else [SHOTS]
                 jobs += [job for count in counts for job in self._of_trainer(trainer, datasets, count)]
+        for key in self._idle.keys() - self._used:
+            with self.problems.noted():
+                raise Refusal(f"{key} would have no effect on any of these runs: {self._idle[key]}. Leave it out.")
         return jobs
 
     def _named(self, names: Sequence[str], resolve: Callable[[str], str]) -> list[str]:
@@ -98,106 +93,147 @@ class Planner:
         return list(dict.fromkeys(found))
 
     def _dataset_key(self, name: str) -> str:
-        own = not lookup_dataset(name) and self._file(f"datasets/{name}.yaml").is_file()
-        return name if own else find_dataset(name).key
+        if lookup_dataset(name):
+            return find_dataset(name).key
+        if not self.recipes.path(f"datasets/{name}.yaml"):
+            open_dataset(name, self.root, Options())
+        return name
 
     def _trainer_name(self, name: str) -> str:
-        own = self.entry and name not in methods() and self._file(f"trainers/{name}/vit_b16.yaml").is_file()
-        return name if own else find_method(name).__name__
+        own = self.entry and name not in methods() and self.recipes.path(f"trainers/{name}/{DEFAULT_RECIPE}.yaml")
+        return name if own or (self.entry and self.recipes.rules(name)) else find_method(name).__name__
 
     def _learns(self, trainer: str) -> bool:
         return trainer not in methods() or methods()[trainer].learns
 
-    def _file(self, relative: str) -> Path:
-        theirs = (folder / relative for folder in self.folders if (folder / relative).is_file())
-        return next(theirs, recipes.shipped("configs") / relative)
-
     def _of_trainer(self, trainer: str, datasets: list[str], shots: int) -> Iterator[Job]:
-        protocol, seeds = self.args.protocol, self.args.seeds
+        protocol, seeds = self.args.protocol, dict.fromkeys(self.args.seeds)
         if protocol in TRANSFER:
-            setup = self._setup(trainer, "transfer", SOURCE, shots)
-            targets = [key for key in datasets if key != SOURCE]
-            yield from (self._all_classes(setup, SOURCE, seed, targets) for seed in dict.fromkeys(seeds))
+            setup, targets = self._setup(trainer, SOURCE, shots), [key for key in datasets if key != SOURCE]
+            yield from self._all_classes(setup, SOURCE, seeds, targets)
             return
         variants = [""]
         if protocol == "ablations":
-            require(recipes.ablations(trainer), "It has no ablations. EvoPrompt and MMTP have.")
-            known = [name for each in recipes.index("ablations") for name in recipes.ablations(each)]
+            having = [name for name in methods() if self.recipes.ablations(name)]
+            require(self.recipes.ablations(trainer), f"It has no ablations. {' and '.join(having)} have.")
+            known = [name for each in {*having, trainer} for name in self.recipes.ablations(each)]
             if stray := [name for name in self.args.ablations or [] if name not in known]:
                 raise unknown("ablation", stray[0], known)
-            variants += [name for name in recipes.ablations(trainer) if name in (self.args.ablations or known)]
-            datasets = datasets if self.args.datasets else recipes.index("ablations")[trainer].get("datasets", datasets)
+            variants += [name for name in self.recipes.ablations(trainer) if name in (self.args.ablations or known)]
+            if not self.args.datasets:
+                datasets = self.recipes.table("ablations.yaml").get(trainer, {}).get("datasets", datasets)
         for key, variant in product(datasets, variants):
-            setup = self._setup(trainer, "few-shot" if protocol == "few-shot" else "base2new", key, shots, variant)
-            for seed in dict.fromkeys(seeds):
-                yield (
-                    self._all_classes(setup, key, seed, [])
-                    if protocol == "few-shot"
-                    else self._halves(setup, key, seed)
-                )
+            setup = self._setup(trainer, key, shots, variant)
+            yield from (
+                self._all_classes(setup, key, seeds, []) if protocol == "few-shot" else self._halves(setup, key, seeds)
+            )
 
-    def _setup(self, trainer: str, protocol: str, dataset: str, shots: int, ablation: str = "") -> Setup:
-        recipe = recipes.recipe_for(trainer, protocol, dataset, shots)
-        file = self._file(f"trainers/{trainer}/{recipe.path.name}")
-        # A host's file of the same name may leave to its scripts what our file sets, as KgCoOp's does its weight.
-        ours, theirs = self._read(recipe.path) if recipe.path.is_file() else {}, self._read(file)
-        lacking = {k: v for k, v in ours.items() if not {k, k.replace(WORDS_ALIAS, WORDS)} & theirs.keys()}
-        changes = recipes.ablations(trainer)[ablation] if ablation else {}
-        plain = (
-            {key: value for key, value in lacking.items() if key.startswith("TRAINER.")} | recipe.overrides | changes
-        )
+    def _setup(self, trainer: str, dataset: str, shots: int, ablation: str = "") -> Setup:
+        recipe = self.recipes.recipe(trainer, recipes_of(self.args.protocol), dataset, shots)
+        file, theirs = self.recipes.path(recipe.file), self.recipes.read(recipe.file)
+        if file is None or theirs is None:
+            raise Refusal(f"There is no recipe {recipe.file}. Put it in a folder that you give as --configs.")
+        # A host's file of the same name may leave to its scripts what our file sets, such as a loss's weight.
+        named = {*map(quirks.canonical, theirs)}
+        ours = {k: v for k, v in (shipped_recipes().read(recipe.file) or {}).items() if k.startswith("TRAINER.")}
+        lacking = {key: value for key, value in ours.items() if quirks.canonical(key) not in named}
+        changes = self.recipes.ablations(trainer)[ablation] if ablation else {}
+        plain = lacking | recipe.overrides | changes
         overrides = plain | self.opts | {key: value for key, value in changes.items() if key.startswith("TRAINER.")}
         # Overrides that change the result get folders of their own, so that one output tree holds many settings.
         before, after = (self._merged(trainer, theirs, layer) for layer in (plain, overrides))
         if trainer in methods():
-            before, after = decisive_settings(before), decisive_settings(after)
+            overrides = overrides if self.entry else self._effective(trainer, overrides, after)
+            before, after = (decisive_settings(each) | {key: each[key] for key in READING} for each in (before, after))
         altered = {key: after[key] for key in differing(before, after)}
-        altered |= {
-            key: value for key, value in self.opts.items() if key.replace(WORDS_ALIAS, WORDS) not in self.defaults
-        }
+        altered |= {key: value for key, value in self.opts.items() if quirks.canonical(key) not in self.defaults}
         name = "_".join(filter(None, (file.stem, ablation, digest(altered)[:6] if altered else "")))
-        return Setup(trainer, file, overrides, shots, name)
+        return Setup(trainer, file, overrides, shots, name, ablation)
+
+    def _effective(self, trainer: str, overrides: Settings, settings: Settings) -> Settings:
+        """Without what this run does not act on. An option may be meant for the sweep's other runs."""
+        idle = idle_settings(methods()[trainer], settings)
+        dropped = {key: idle[quirks.canonical(key)] for key in overrides if quirks.canonical(key) in idle}
+        given = {key for key in self.opts if settings[quirks.canonical(key)] != self.defaults[quirks.canonical(key)]}
+        self._idle |= {key: reason for key, reason in dropped.items() if key in given}
+        self._used |= self.opts.keys() - dropped.keys()
+        return {key: value for key, value in overrides.items() if key not in dropped}
 
     def _merged(self, trainer: str, *layers: Settings) -> Settings:
         if self.entry:
-            layers = tuple(
-                {k: v for k, v in layer.items() if k.replace(WORDS_ALIAS, WORDS) in self.defaults} for layer in layers
-            )
+            layers = tuple({k: v for k, v in layer.items() if quirks.canonical(k) in self.defaults} for layer in layers)
         return merging.merge(self.defaults, *layers) | {"TRAINER.NAME": trainer}
 
-    def _label(self, key: str) -> str:
+    def _dataset(self, key: str) -> tuple[str, Settings]:
+        """The argument of --dataset-config-file, and what it sets."""
+        path = self.recipes.path(f"datasets/{key}.yaml")
+        return (str(path), read_config(path)) if path else (key, {"DATASET.NAME": repr(key)})
+
+    def _label(self, setup: Setup, key: str) -> str:
         """A dataset's name in paths. The user's own images go by their folder, since there may be several."""
-        return f"folder_{self.root.name}" if key == "folder" else key
+        name = f"folder_{self.root.name}" if key == "folder" else key
+        settings = self._merged(setup.trainer, self._dataset(key)[1], setup.overrides) | {
+            "DATASET.ROOT": str(self.root)
+        }
+        known = lookup_dataset(settings["DATASET.NAME"])
+        if not self.entry and (not known or known.own):
+            with suppress(Refusal):  # the checks name it
+                return own_dataset_label(self.output, name, settings, self.library)
+        return name
 
-    def _halves(self, setup: Setup, key: str, seed: int) -> Job:
-        shots = f"shots_{setup.shots}"
-        if setup.trainer == "KgCoOp":
-            shots += f"_{self._merged(setup.trainer, self._read(setup.file), setup.overrides)['TRAINER.COOP.W']}"
-        tail = Path(self._label(key), shots, setup.trainer, setup.name, f"seed{seed}")
-        base = self._step(setup, key, seed, "base", "base2new/train_base" / tail)
-        return self._job("base2new" / tail, base, self._step(setup, key, seed, "new", "base2new/test_new" / tail, base))
+    def _folder_part(self, setup: Setup, part: str) -> str:
+        """What the authors' scripts add to a run's path."""
+        if not (pattern := self.recipes.rules(setup.trainer).get("folders", {}).get(part)):
+            return ""
+        settings = self._merged(setup.trainer, read_config(setup.file), setup.overrides)
+        return str(pattern.format_map(merging.nest(settings)["TRAINER"][find_method(setup.trainer).namespace]))
 
-    def _all_classes(self, setup: Setup, key: str, seed: int, targets: list[str]) -> Job:
-        middle = Path(setup.trainer, f"{setup.name}_{setup.shots}shots")
-        if setup.trainer == "CoOp":
-            coop = merging.nest(self._merged("CoOp", self._read(setup.file), setup.overrides))["TRAINER"]["COOP"]
-            middle /= f"nctx{coop['N_CTX']}_csc{coop['CSC']}_ctp{coop['CLASS_TOKEN_POSITION']}"
-        tail = self._label(key) / middle / f"seed{seed}"
-        source = self._step(setup, key, seed, "all", tail)
-        tests = [self._step(setup, t, seed, "all", "evaluation" / middle / t / f"seed{seed}", source) for t in targets]
-        return self._job(tail, source, *tests)
+    def _beside(self, setup: Setup, folder: Path) -> str:
+        protocol = recipes_of(self.args.protocol)
+        return beside_earlier_releases(self.output / folder, setup.trainer, protocol, setup.ablation, self.recipes)
 
-    def _job(self, name: Path, *steps: Step) -> Job:
-        return Job(name.as_posix(), list(steps), self.output / "logs" / f"{'-'.join(name.parts)}.log", self.entry)
+    def _halves(self, setup: Setup, key: str, seeds: Iterable[int]) -> Iterator[Job]:
+        above = Path(self._label(setup, key), f"shots_{setup.shots}{self._folder_part(setup, 'shots')}", setup.trainer)
+        name = setup.name + self._beside(setup, "base2new/train_base" / above / setup.name)
+        for seed in seeds:
+            tail = above / name / f"seed{seed}"
+            base = self._step(setup, key, seed, "base", "base2new/train_base" / tail)
+            new = self._step(setup, key, seed, "new", "base2new/test_new" / tail, base)
+            yield self._job(setup, "base2new" / tail, base, new)
+
+    def _all_classes(self, setup: Setup, key: str, seeds: Iterable[int], targets: list[str]) -> Iterator[Job]:
+        label = self._label(setup, key)
+        middle = Path(setup.trainer, f"{setup.name}_{setup.shots}shots", self._folder_part(setup, "all"))
+        middle = middle.with_name(middle.name + self._beside(setup, label / middle))
+        for seed in seeds:
+            source = self._step(setup, key, seed, "all", label / middle / f"seed{seed}")
+            folders = {target: "evaluation" / middle / self._label(setup, target) / f"seed{seed}" for target in targets}
+            tests = [self._step(setup, target, seed, "all", folder, source) for target, folder in folders.items()]
+            yield self._job(setup, label / middle / f"seed{seed}", source, *tests)
+
+    def _readable(self, file: Path) -> tuple[Path, str]:
+        """Where a job's train.py finds a recipe, and the text to write there if a host needs it whole."""
+        if not self.entry or len(lineage(file)) == 1:
+            return file, ""
+        text = whole_text(file)
+        return self.output / "logs/configs" / digest(text)[:8] / file.name, text
+
+    def _job(self, setup: Setup, name: Path, *steps: Step) -> Job:
+        log, written = self.output / "logs" / f"{'-'.join(name.parts)}.log", self._readable(setup.file)
+        return Job(name.as_posix(), list(steps), log, self.entry, (written,) if written[1] else ())
 
     def _step(self, setup: Setup, key: str, seed: int, classes: str, output: Path, model: Step | None = None) -> Step:
-        dataset, output = self._file(f"datasets/{key}.yaml"), self.output / output
+        (dataset, of_dataset), output, learns = self._dataset(key), self.output / output, self._learns(setup.trainer)
         pairs = setup.overrides | {"DATASET.NUM_SHOTS": setup.shots, "DATASET.SUBSAMPLE_CLASSES": classes}
-        settings = self._merged(setup.trainer, self._read(dataset), self._read(setup.file), pairs)
+        pairs |= {"RUN.ABLATION": setup.ablation} if setup.ablation else {}
+        # A learner's transfers follow from what it was trained on. A host's own trainer may not know the key.
+        if model and not learns and self.args.protocol in TRANSFER and (not self.entry or self._plugged_in()):
+            pairs["RUN.PROTOCOL"] = self.args.protocol
+        layers = of_dataset, read_config(setup.file), pairs
+        settings = self._merged(setup.trainer, *layers)
         settings |= {"SEED": seed, "DATASET.ROOT": str(self.root), "OUTPUT_DIR": str(output)}
         words = ["--root", self.root, "--seed", seed, "--trainer", setup.trainer, "--output-dir", output]
-        words += ["--dataset-config-file", dataset, "--config-file", setup.file]
-        learns = self._learns(setup.trainer)
+        words += ["--dataset-config-file", dataset, "--config-file", self._readable(setup.file)[0]]
         if model or not learns:
             words.append("--eval-only")
         if model and learns:
@@ -205,5 +241,12 @@ class Planner:
             if self.entry and settings["TEST.FINAL_MODEL"] == "last_step":  # a host's own trainer needs telling
                 words += ["--load-epoch", settings["OPTIM.MAX_EPOCH"]]
         for name, value in pairs.items():  # converted, since a host's yacs refuses 10 for a float
-            words += [name, repr(settings[name]) if name in settings and not name.endswith(WORDS) else value]
-        return Step([str(word) for word in words], output, learns and not model, settings)
+            converted = settings.get(name) if not quirks.alias(name) else None
+            as_text = json.dumps(converted) if name == "DATASET.TEMPLATE" and isinstance(converted, list) else converted
+            words += [name, value if converted is None else repr(as_text)]
+        given = {name: settings.get(name, value) for layer in layers for name, value in layer.items()}
+        trained = model.output if model and learns else None
+        return Step([str(word) for word in words], output, learns and not model, settings, given, trained)
+
+    def _plugged_in(self) -> bool:
+        return self.entry is not None and b"vlprompt" in self.entry.read_bytes()

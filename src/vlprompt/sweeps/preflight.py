@@ -1,91 +1,91 @@
-"""Finding all that is wrong with a sweep before any of it runs."""
+"""Finding all that is wrong with a sweep before any of it runs, by the checks that `train` makes."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 
 import torch
 
+from vlprompt.config import quirks
 from vlprompt.config.validate import validate
-from vlprompt.data.dataset import Dataset
-from vlprompt.data.task import Task, few_shot_task, stat_images
+from vlprompt.data.content import stat_images
+from vlprompt.data.registry import lookup_dataset
+from vlprompt.data.task import Task
+from vlprompt.engine import command
 from vlprompt.engine.classes import ClassList
-from vlprompt.engine.model import Model, decisive_settings
-from vlprompt.engine.registry import find_dataset, lookup_dataset, methods
+from vlprompt.engine.experiment import class_list
+from vlprompt.engine.model import Model
+from vlprompt.engine.registry import methods
+from vlprompt.engine.tasks import Library, halved
+from vlprompt.errors import Inapplicable, Problems
 from vlprompt.files import digest
-from vlprompt.runs.folder import RunFolder
+from vlprompt.sweeps import hosts
 from vlprompt.sweeps.jobs import Job, Step
-from vlprompt.sweeps.plan import Problems
 
 
 class Preflight:
-    """Each dataset is listed once and each distinct config is built once, on the CPU."""
+    """Nothing is written, and no GPU is used."""
 
-    def __init__(self, problems: Problems) -> None:
-        self._problems, self._seen = problems, set[str]()
-        self._dataset = cache(self._open)
-        self._task = cache(self._checked_task)
+    def __init__(self, problems: Problems, library: Library) -> None:
+        self._problems, self._library, self._built = problems, library, set[str]()
+        self.skipped: dict[str, None] = {}
 
-    def check(self, jobs: Sequence[Job]) -> None:
+    def possible(self, jobs: Sequence[Job]) -> list[Job]:
+        """Without those whose method cannot work on their data, for which `skipped` has the reasons."""
+        kept = []
         for job in jobs:
-            for step in job.steps:
-                if step.settings["TRAINER.NAME"] in methods():
-                    self._check_folder(job, step)
-                    if not step.done() and (lookup_dataset(step.settings["DATASET.NAME"]) or not job.entry):
-                        self._check_step(job, step)
+            try:
+                for step in job.steps:
+                    self._check(job, step)
+                kept.append(job)
+            except Inapplicable as reason:
+                self.skipped[f"Not run: {Path(job.name).parent.as_posix()}: {reason}"] = None
+        if not kept:
+            self._problems.update(self.skipped)
+        return kept
 
-    def _check_folder(self, job: Job, step: Step) -> None:
-        folder, settings = RunFolder(step.output), decisive_settings(step.settings)
-        with self._problems.noted():
-            if folder.identity() or not (job.entry or step.done()):
-                # A host has defaults of its own, which cannot be seen from here.
-                compared = [key for key in settings if not job.entry or key.startswith("OPTIM.")]
-                folder.require_same({"settings": {key: settings[key] for key in compared}})
+    def _check(self, job: Job, step: Step) -> None:
+        settings = step.settings
+        if job.entry:
+            with self._problems.noted():
+                hosts.require_same(step, job.entry, self._library)
+            if settings["TRAINER.NAME"] not in methods() or not lookup_dataset(settings["DATASET.NAME"]):
+                return
+        task = self._task(step)
+        with self._problems.noted(settings["TRAINER.NAME"]):
+            if job.entry or not task or (step.model and step in job.remaining()):
+                self._check_config(job, step, task)
+            else:
+                command.build_trainer(command.parse([*step.words, "USE_CUDA", "False"]), self._library, True).check()
 
-    def _open(self, name: str, root: str) -> Dataset:
-        dataset = find_dataset(name)(Path(root))
-        dataset.read = cache(dataset.read)  # type: ignore[method-assign]
-        return dataset
-
-    def _checked_task(self, name: str, root: str, shots: int, seed: int, classes: str, split: str) -> Task | None:
-        """None if the split is not whole."""
-        with self._problems.noted(name):
-            dataset = self._dataset(name, root)
-            task = few_shot_task(dataset, shots, 0, seed, classes, lambda line: None)
-            stat_images(task.samples(split))
+    def _task(self, step: Step) -> Task | None:
+        """None if its images are not whole."""
+        settings = step.settings
+        with self._problems.noted(settings["DATASET.NAME"]):
+            task = halved(self._library.task(settings), settings["DATASET.SUBSAMPLE_CLASSES"])
+            for split in (settings["TEST.SPLIT"], *(["train"] if step.trains else [])):
+                stat_images(task.samples(split))
             return task
         return None
 
-    def _check_step(self, job: Job, step: Step) -> None:
-        settings = step.settings
-        name, root, classes = (settings[f"DATASET.{key}"] for key in ("NAME", "ROOT", "SUBSAMPLE_CLASSES"))
-        task = self._task(name, root, -1, 0, classes, settings["TEST.SPLIT"])
-        if task and step.trains:
-            task = self._task(name, root, settings["DATASET.NUM_SHOTS"], settings["SEED"], classes, "train")
-            if task and settings["TEST.FINAL_MODEL"] == "best_val":
-                self._task(name, root, -1, 0, classes, "val")
-        key = digest(step.trains, settings | {"SEED": 0, "OUTPUT_DIR": ""})
-        if key in self._seen:
+    def _check_config(self, job: Job, step: Step, task: Task | None) -> None:
+        """For a step whose trainer cannot be built yet. Without its dataset, stand-in classes serve."""
+        settings, first = step.settings, job.steps[0].settings
+        key = digest(step.trains, settings | {"OUTPUT_DIR": ""} | ({} if step.trains else {"SEED": 0}))
+        if key in self._built:
             return
-        self._seen.add(key)
-        with self._problems.noted(settings["TRAINER.NAME"]):
-            validate(settings)
-            # Without its dataset, a config is still checked, on stand-in classes.
-            template = settings["DATASET.TEMPLATE"] or (task.template if task else "{}")
-            listed = ClassList(task.classnames if task else list("abcd"), name, template)
-            if job.entry and any(value is True for k, value in settings.items() if k.endswith("CTX_INIT")):
-                return  # what that means is the host's business
-            trained = (
-                job.steps[0].settings["DATASET.SUBSAMPLE_CLASSES"],
-                job.steps[0].settings["DATASET.NAME"],
+        self._built.add(key)
+        validate(settings)
+        if job.entry and any(quirks.alias(name) and value is True for name, value in settings.items()):
+            return  # what that means is the host's business
+        listed = class_list(settings, task) if task else ClassList(list("abcd"), settings["DATASET.NAME"], "{}")
+        model = Model(settings, listed, torch.device("cpu"))
+        model.require_usable(all(first[key] == settings[key] for key in ("DATASET.SUBSAMPLE_CLASSES", "DATASET.NAME")))
+        bound = model.bind(listed)
+        if step.trains or not model.method.learns:
+            bound.anchor_texts()
+        if step.trains:
+            model.method.check_training(
+                [sample.label for sample in task.samples("train")] if task else [0, 1, 2, 3] * 2
             )
-            model = Model(settings, listed, torch.device("cpu"))
-            model.require_usable(same_classes=trained == (classes, name))
-            bound = model.bind(listed)
-            if step.trains or not model.method.learns:
-                bound.anchor_texts()
-            if step.trains:
-                labels = [sample.label for sample in task.samples("train")] if task else [0, 1, 2, 3] * 2
-                model.method.check_training(labels)

@@ -11,8 +11,13 @@ import subprocess
 import sys
 import threading
 
+import filelock
+
 from vlprompt.engine import command
 from vlprompt.errors import exit_on_refusal, require
+from vlprompt.files import digest, use_utf8
+from vlprompt.runs.folder import RunFolder
+from vlprompt.sweeps import hosts
 from vlprompt.sweeps.jobs import Job
 
 DONE = b"vlprompt job ended\n"
@@ -20,12 +25,17 @@ DONE = b"vlprompt job ended\n"
 
 def run_job(job: Job) -> None:
     """Do the steps that are not done, with all output going to the job's log. A failure ends the process."""
+    use_utf8()
     job.log.parent.mkdir(parents=True, exist_ok=True)
     with job.log.open("ab") as log:
         for stream in (sys.stdout, sys.stderr):
             stream.flush()
             os.dup2(log.fileno(), stream.fileno())
-    with exit_on_refusal():
+    # Another sweep may have the same job. Its lock ends with its process.
+    with exit_on_refusal(), filelock.FileLock(job.log.with_name(f".{digest(job.log.name)[:12]}.lock")):
+        for step in job.remaining():
+            if step.model and step.has_result():
+                print(f"The result of the earlier weights is now in {RunFolder(step.output).set_aside()}")
         for step in job.remaining():
             start = [sys.executable, str(job.entry)] if job.entry else ["vlprompt", "train"]
             print("$", shlex.join([*start, *step.words]), flush=True)
@@ -35,13 +45,18 @@ def run_job(job: Job) -> None:
             else:
                 command.run(command.parse(step.words))
             sys.stdout.flush()
-            require(step.done(), f"The run in {step.output} ended without a result.")
+            require(step.has_result(), f"The run in {step.output} ended without a result.")
+            if job.entry:
+                hosts.record_asked(step, job.entry)
 
 
 def serve() -> None:
     """Read pickled jobs from stdin, and answer each with a line on stdout."""
     answers, jobs = os.fdopen(os.dup(1), "wb", buffering=0), queue.SimpleQueue[Job]()
     requests = os.fdopen(os.dup(0), "rb")
+    # On Windows, a library that is being loaded hangs while a thread waits on stdin. NumPy is loaded by now.
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
 
     def listen() -> None:
         try:

@@ -1,0 +1,1 @@
+"""Reading the user's own images, however they are laid out."""
