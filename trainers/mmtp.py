@@ -48,11 +48,13 @@ class MMTP(Method):
         "N_PROMPTS": 3,
         "N_CTX": 8,
         "PHRASES": [],  # one per prompt, of equal length in tokens; if empty, the contexts are random
+        "LAST_WORDS": "",  # the random contexts end in these words' vectors
         "SIM_WEIGHT": 1.0,
         "KG_WEIGHT": 8.0,
         "KG_DISTANCE": "cosine",  # or "squared": Eq. 7 as printed, which is twice that
         "ANCHOR": "",  # if empty, KgCoOp's template for the dataset
         "RANDOM_CLASSES": True,
+        "SCORE_ALL_CLASSES": False,  # in stage 1, whichever classes a batch has drawn
         "META_EPOCHS": 16,  # the last of OPTIM.MAX_EPOCH
         "TASKS": 25,  # per epoch
         "TASKS_PER_UPDATE": 1,
@@ -73,7 +75,8 @@ class MMTP(Method):
         lengths = {len(tokens.encode(tokens.spoken(str(phrase)))) for phrase in opt.PHRASES}
         overridden = {
             "META_EPOCHS": (not opt.META_EPOCHS, stage_2),
-            "PHRASES": (lengths - {opt.N_CTX}, ["N_CTX"]),
+            "PHRASES": (lengths, ["LAST_WORDS", *(["N_CTX"] if lengths - {opt.N_CTX} else [])]),
+            "RANDOM_CLASSES": (not opt.RANDOM_CLASSES, ["SCORE_ALL_CLASSES"]),
             "N_PROMPTS": (opt.N_PROMPTS == 1, ["SIM_WEIGHT"]),
             "KG_WEIGHT": (not opt.KG_WEIGHT, ["KG_DISTANCE", "ANCHOR"]),
             "ANCHOR": (opt.ANCHOR, ["DATASET.TEMPLATE"]),
@@ -99,6 +102,9 @@ class MMTP(Method):
             f"and has lengths {[*map(len, phrases)]}.",
         )
         context = torch.stack(phrases) if phrases else random_vectors(opt.N_PROMPTS, opt.N_CTX, clip.text.width)
+        if opt.LAST_WORDS and not phrases:
+            words = word_vectors(clip, opt.LAST_WORDS)[-opt.N_CTX :]
+            context[:, -len(words) :] = words
         self.ctx = nn.Parameter(context)
         self.first_meta_epoch = cfg.OPTIM.MAX_EPOCH - opt.META_EPOCHS
 
@@ -173,7 +179,8 @@ class MMTP(Method):
     def epoch_cost(self, epoch: int, images: int) -> float:
         if epoch >= self.first_meta_epoch:
             return float(self.opt.TASKS * TASK_COST)
-        return max(1, images // self.cfg.DATALOADER.TRAIN_X.BATCH_SIZE) * (0.5 if self.opt.RANDOM_CLASSES else 1.0)
+        fewer = self.opt.RANDOM_CLASSES and not self.opt.SCORE_ALL_CLASSES
+        return max(1, images // self.cfg.DATALOADER.TRAIN_X.BATCH_SIZE) * (0.5 if fewer else 1.0)
 
     def stages(self) -> list[CfgNode]:
         first, second = self.cfg.OPTIM.clone(), self.cfg.OPTIM.clone()
@@ -188,7 +195,8 @@ class MMTP(Method):
         opt, size = self.opt, self.cfg.DATALOADER.TRAIN_X.BATCH_SIZE
         sampler = Sampler(labels, size, generator)
         if epoch < self.first_meta_epoch:
-            return sampler.random_classes(max(1, len(labels) // size))
+            drawn = sampler.random_classes(max(1, len(labels) // size))
+            return [Draw(draw.indices) for draw in drawn] if opt.SCORE_ALL_CLASSES else drawn
         task = sampler.class_task if opt.TASK_SPLIT == "classes" else sampler.image_task
         updates = (number % opt.TASKS_PER_UPDATE == 0 or number == opt.TASKS for number in range(1, opt.TASKS + 1))
         return [task()._replace(update=update) for update in updates]
