@@ -4,12 +4,13 @@ It is the tests' oracle and the benchmarks' baseline, and shares no arithmetic w
 """
 
 import math
+import re
 
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from vlprompt.backbone.prompts import Prompts
+from vlprompt.backbone.prompts import LowRank, Prompts
 
 NONE = Prompts()
 
@@ -35,11 +36,15 @@ class Transformer(nn.Module):
 
     def forward(self, x, prompts):
         x = x.transpose(0, 1)  # tokens first
+        count = 0 if prompts.context is None else prompts.context.shape[-2]
         for index, block in enumerate(self.resblocks):
             if index in prompts.layers:
                 vectors = prompts.layers[index].expand(x.shape[1], -1, -1).transpose(0, 1)
                 dropped = 0 if prompts.insert and index == min(prompts.layers) else len(vectors)
-                x = torch.cat([x[:1], vectors, x[1 + dropped :]])
+                x, count = torch.cat([x[:1], vectors, x[1 + dropped :]]), len(vectors)
+            if update := prompts.updates.get(index):
+                vectors = update.function(x[1 : 1 + count].transpose(0, 1), *update.weights).transpose(0, 1)
+                x = torch.cat([x[:1], vectors, x[1 + count :]])
             mask = x.new_full((len(x), len(x)), -math.inf).triu(1) if self.causal else None
             adapter = prompts.adapters.get(index)
             x = block(x, mask) + adapter.function(block.ln_1(x), *adapter.weights) if adapter else block(x, mask)
@@ -82,8 +87,26 @@ class PlainClip(nn.Module):
         self.load_state_dict(tensors)
         return self
 
-    def text(self, rows, prompts=NONE):
-        """Unit features of rows of tokens, in which -1 - i stands for context vector i."""
+    def forward(self, function, *args):
+        return function(*args)
+
+    def _with_weights(self, prompts, function, *args):
+        """Calls the function on a model whose tensors have the prompts' changes merged in."""
+        merged = {}
+        for name, own in prompts.weights.items():
+            whole, thirds = re.subn(r"[qkv](_proj_weight)$", r"in\1", name)
+            parts = list(merged.get(whole, self.get_parameter(whole)).chunk(3 if thirds else 1))
+            at = "qkv".index(name[-13]) if thirds else 0
+            parts[at] = parts[at] + (own.up @ own.down).view_as(parts[at]) if isinstance(own, LowRank) else own
+            merged[whole] = torch.cat(parts)
+        return torch.func.functional_call(self, merged, (function, *args)) if merged else function(*args)
+
+    def text(self, rows, prompts=NONE, normalise=True):
+        """Features of rows of tokens, in which -1 - i stands for context vector i."""
+        features = self._with_weights(prompts, self._text, rows, prompts)
+        return F.normalize(features, dim=-1) if normalise else features
+
+    def _text(self, rows, prompts):
         device = self.logit_scale.device
         ids = torch.tensor([[*row, *[0] * (77 - len(row))] for row in rows], device=device)
         x = self.token_embedding(ids.clamp(min=0))
@@ -93,8 +116,13 @@ class PlainClip(nn.Module):
         x = self.ln_final(self.transformer(x + self.positional_embedding, prompts))
         added = prompts.layers[min(prompts.layers)].shape[-2] if prompts.insert else 0
         ends = torch.tensor([len(row) - 1 + added for row in rows], device=device)
-        return F.normalize(x[torch.arange(len(rows), device=device), ends] @ self.text_projection, dim=-1)
+        return x[torch.arange(len(rows), device=device), ends] @ self.text_projection
 
-    def image(self, pixels, prompts=NONE):
-        """Unit features of normalised pixels."""
-        return F.normalize(self.visual.ln_post(self.visual(pixels, prompts)[:, 0]) @ self.visual.proj, dim=-1)
+    def outputs(self, pixels, prompts=NONE):
+        """Every token of normalised pixels, after the last norm."""
+        return self._with_weights(prompts, lambda: self.visual.ln_post(self.visual(pixels, prompts)))
+
+    def image(self, pixels, prompts=NONE, normalise=True):
+        visual = self.visual
+        features = self._with_weights(prompts, lambda: visual.ln_post(visual(pixels, prompts)[:, 0]) @ visual.proj)
+        return F.normalize(features, dim=-1) if normalise else features

@@ -5,7 +5,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from vlprompt.backbone import tokens
 from vlprompt.backbone.prompts import Prompts
-from vlprompt.engine.encoder import Images
+from vlprompt.engine.images import Images
 
 
 class PlainClasses:

@@ -22,7 +22,7 @@ from safetensors.torch import save_file
 
 from vlprompt.engine import command
 from vlprompt.engine.classes import ClassList
-from vlprompt.engine.encoder import Images
+from vlprompt.engine.images import Images
 from vlprompt.engine.method import Batch
 from vlprompt.engine.model import Model, pick_device
 from vlprompt.engine.optim import Optimization

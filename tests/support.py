@@ -19,6 +19,7 @@ from vlprompt.engine.loop import Loop
 from vlprompt.engine.registry import methods
 from vlprompt.files import write_atomically
 from vlprompt.runs import checkpoint
+from vlprompt.trainers.schedules import Fitted
 
 REPOSITORY = Path(__file__).parents[1]
 TINY = {"text": (128, 3), "image": (128, 3), "patch": 8, "side": 32, "dim": 24}
@@ -33,12 +34,21 @@ FITTED = {
     "TCP": {"CLASS_LAYER": 2},
     "MultiModalAdapter": {"ADAPTER_START": 2, "ADAPTER_END": 3},
     "MMRL": {"REP_LAYERS": [2, 3], "REP_DIM": 16},
+    "MMRLpp": {"REP_LAYERS": [2, 3], "REP_DIM": 16},
+    "MetaPrompt": {"LAYERS": 3},
+    "SkipTuning": {"START_LAYER": 1},
+    "ProDA": {"N_PROMPT": 8, "N_CTX": 4},
+    "LASP": {"LASP_PROMPTS": ["a photo of {}.", "art of the {}."]},
+    "TipAdapter": {"KEY_VIEWS": 2},
+    "TipAdapterF": {"KEY_VIEWS": 2},
 }
 
 
 def tiny_options(backbone, *trainers):
     options = {"MODEL.BACKBONE.NAME": backbone, "INPUT.SIZE": (32, 32), "OPTIM.MAX_EPOCH": 3}
     options |= {"DATALOADER.TRAIN_X.BATCH_SIZE": 4, "DATALOADER.NUM_WORKERS": 1}
+    if trainers and all(issubclass(methods()[trainer], Fitted) for trainer in trainers):
+        del options["OPTIM.MAX_EPOCH"], options["DATALOADER.TRAIN_X.BATCH_SIZE"]
     for trainer in trainers:
         options |= {methods()[trainer].key(name): value for name, value in FITTED.get(trainer, {}).items()}
     return options

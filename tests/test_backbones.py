@@ -11,9 +11,9 @@ from test_towers import make_encoder
 
 from vlprompt import Refusal
 from vlprompt.backbone.prompts import Prompts
-from vlprompt.backbone.weights import load_weights
+from vlprompt.backbone.sources import load_weights
+from vlprompt.backbone.tokens import context_row
 from vlprompt.engine.encoder import Texts
-from vlprompt.trainers.common import context_row
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -1,21 +1,25 @@
 """What every registered method must do. Registering a method enrols it here."""
 
 import json
-import shutil
 import signal
 
 import pytest
 import torch
-from support import ALL_METHODS, LEARNERS, assert_identical, killed_in, python, refused, result, weights
+from support import ALL_METHODS, FITTED, LEARNERS, assert_identical, killed_in, python, refused, result, weights
 
 import vlprompt
 from vlprompt.backbone import precision
-from vlprompt.engine import encoder, model
+from vlprompt.engine import encoder
 from vlprompt.engine.registry import methods
-from vlprompt.runs import checkpoint
+from vlprompt.testing import check_method
 
 
 @pytest.mark.parametrize("name", ALL_METHODS)
+def test_passes_every_check(name):
+    check_method(methods()[name], FITTED.get(name), blocks=3)
+
+
+@pytest.mark.parametrize("name", ["ZeroshotCLIP2", "EvoPrompt", "MMTP", "TCP", "TwoStage", "PLOTPP"])
 def test_trains_on_base_and_scores_new_and_other_datasets(runs, name):
     base = runs.train(name)
     new = runs.evaluate(name, base)
@@ -23,19 +27,10 @@ def test_trains_on_base_and_scores_new_and_other_datasets(runs, name):
     assert [result(run)["total"] for run in (base, new, other)] == [12, 12, 24]
     assert result(new)["weights"] == result(base)["weights"]
     assert f"* accuracy: {result(new)['accuracy']:.2f}%" in (new / "log.txt").read_text()
+    assert vlprompt.load(base, ["猫", "a {} dog", "7"])(runs.root / "eurosat/2750/c0").shape == (9, 3)
 
 
-@pytest.mark.parametrize("name", LEARNERS)
-def test_learns(runs, name):
-    options = {"OPTIM.MAX_EPOCH": 12, "OPTIM.NAME": "adam", "OPTIM.LR": 0.005, "DATALOADER.TRAIN_X.BATCH_SIZE": 12}
-    options |= {"INPUT.TRANSFORMS": ["normalize"]}
-    options |= {"RANDOM_CLASSES": False, "META_EPOCHS": 0, "TASKS": None} if name == "MMTP" else {}
-    history = result(runs.train(name, options=options))["history"]
-    measure = "ce" if name == "ProGrad" else "loss"
-    assert history[-1][measure] < history[0][measure] - 0.01
-
-
-@pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.parametrize("name", ["EvoPrompt", "MMTP"])
 def test_a_run_killed_in_every_epoch_ends_as_an_unbroken_one(runs, name, monkeypatch, tmp_path):
     """EvoPrompt's rank drops in both later epochs; MMTP changes stage after the first, and is killed in each."""
     whole = runs.train(name, "whole")
@@ -72,14 +67,7 @@ def test_kill_9_while_a_checkpoint_is_written(runs):
     assert not list(broken.rglob("*.partial"))
 
 
-@pytest.mark.parametrize("name", LEARNERS)
-def test_a_tight_memory_budget_changes_nothing(runs, name):
-    options = {"OPTIM.NAME": "sgd", "OPTIM.LR": 0.05}
-    roomy, tight = runs.train(name, "a", options), runs.train(name, "b", {**options, "TRAIN.MEMORY_GB": 0.0005})
-    torch.testing.assert_close(weights(tight), weights(roomy), rtol=1e-3, atol=1e-4)
-
-
-@pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.parametrize("name", ["CoOp", "MaPLe"])
 def test_checkpoints_hold_plain_values_and_describe_themselves(runs, name):
     folder = runs.train(name) / methods()[name].checkpoint_folder
     assert sorted(path.name for path in folder.iterdir()) == ["checkpoint", "model.pth.tar-3"]
@@ -89,23 +77,7 @@ def test_checkpoints_hold_plain_values_and_describe_themselves(runs, name):
     assert described["classes"]["names"] == ["apple", "sea_lion", "crème brûlée", "F/A-18"]
 
 
-@pytest.mark.parametrize("name", ALL_METHODS)
-def test_a_moved_run_predicts_what_evaluation_scored(runs, name, tmp_path):
-    trainer, seen = runs.trainer(name), []
-
-    class Recorder:
-        process = staticmethod(lambda scores, labels: seen.append(scores))
-        evaluate = staticmethod(dict)
-
-    trainer.build_evaluator = Recorder
-    trainer.train()
-    moved = shutil.move(tmp_path / "run", tmp_path / "else where")
-    paths = [sample.path for sample in trainer.task.samples("test")]
-    torch.testing.assert_close(vlprompt.load(moved).scores(paths), torch.cat(seen))
-    assert vlprompt.load(moved, ["猫", "a {} dog", "7"])(paths).shape == (12, 3)
-
-
-@pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.parametrize("name", ["CoOp", "EvoPrompt", "LinearProbe"])
 def test_refuses_to_evaluate_without_its_own_model(runs, name, other_backbone, tmp_path):
     with refused("trained first"):
         runs.train(name, "new", flags=["--eval-only"])
@@ -117,28 +89,13 @@ def test_refuses_to_evaluate_without_its_own_model(runs, name, other_backbone, t
     assert not (tmp_path / "new").exists()
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-@pytest.mark.parametrize("name", LEARNERS)
-def test_trains_in_the_gpu_dtypes(runs, name, dtype, monkeypatch):
-    """On the CPU, with float16's loss scaling."""
-    options = {"DATALOADER.TRAIN_X.BATCH_SIZE": 12}
-    exact = result(runs.train(name, "exact", options))["history"]
-    monkeypatch.setattr(model, "product_dtype", lambda device, setting: dtype)
-    run = runs.train(name, "half", options)
-    assert result(run)["history"][0]["loss"] == pytest.approx(exact[0]["loss"], rel=0.03)
-    assert result(run)["history"][0]["loss"] != exact[0]["loss"]
-    assert {tensor.dtype for tensor in weights(run).values()} == {torch.float32}
-    assert bool(checkpoint.read_from_run(run, None)[1]["scaler"]) == (dtype == torch.float16)
-
-
 @pytest.mark.parametrize(
-    ("capability", "setting", "dtype"),
-    [((9, 0), "fp16", torch.bfloat16), ((7, 0), "amp", torch.float16), ((9, 0), "fp32", torch.float32)],
+    ("setting", "on_gpu", "on_cpu"),
+    [("fp16", "float16", "float32"), ("amp", "float16", "float32"), ("fp32", "float32", "float32"), ("bf16",) + ("bfloat16",) * 2],
 )
-def test_precision_follows_the_card(monkeypatch, capability, setting, dtype):
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
-    assert precision.product_dtype(torch.device("cuda"), setting) == dtype
-    assert precision.product_dtype(torch.device("cpu"), setting) == torch.float32
+def test_precision(setting, on_gpu, on_cpu):
+    dtypes = [precision.product_dtype(torch.device(device), setting) for device in ("cuda", "cpu")]
+    assert dtypes == [getattr(torch, on_gpu), getattr(torch, on_cpu)]
 
 
 def test_bfloat16_can_be_asked_for_on_a_cpu(runs):

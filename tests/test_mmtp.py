@@ -16,9 +16,9 @@ from vlprompt.backbone import tokens
 from vlprompt.backbone.clip import Clip
 from vlprompt.backbone.layers import Placement
 from vlprompt.backbone.prompts import Prompts
-from vlprompt.backbone.weights import load_weights
+from vlprompt.backbone.sources import load_weights
 from vlprompt.engine import model
-from vlprompt.engine.encoder import Images
+from vlprompt.engine.images import Images
 from vlprompt.engine.method import Batch
 
 ALL = {"DATASET.SUBSAMPLE_CLASSES": "all", "INNER_LR": 0.02}  # a long inner step, so that its Hessian matters

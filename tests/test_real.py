@@ -12,6 +12,7 @@ from test_towers import make_encoder
 
 from vlprompt.backbone import tokens
 from vlprompt.backbone.prompts import Prompts
+from vlprompt.backbone.tokens import context_row
 from vlprompt.cli import main
 from vlprompt.data.dataset import Sample
 from vlprompt.data.registry import find_dataset
@@ -19,7 +20,6 @@ from vlprompt.data.task import few_shot_task
 from vlprompt.data.views import Views
 from vlprompt.engine.encoder import Texts
 from vlprompt.runs.record import PUBLISHED_FINGERPRINT
-from vlprompt.trainers.common import context_row
 
 pytestmark = pytest.mark.real
 

@@ -17,12 +17,12 @@ from support import REPOSITORY, assert_identical, killed_in, refused, result, we
 
 import vlprompt
 from vlprompt.backbone import tokens
-from vlprompt.backbone.weights import load_weights
+from vlprompt.backbone.sources import load_weights
+from vlprompt.backbone.tokens import context_row
 from vlprompt.engine.evaluation import Predictions
 from vlprompt.engine.loop import Loop
 from vlprompt.report.report import Report
 from vlprompt.runs import checkpoint
-from vlprompt.trainers.common import context_row
 
 
 def test_the_folder_and_the_log_are_coops(runs):

@@ -5,6 +5,8 @@ REVISIONS = dict.fromkeys(
     (
         *("common", "deep", "zeroshot", "coop", "cocoop", "kgcoop", "prograd", "tcp"),
         *("maple", "promptsrc", "mma", "mmrl", "evoprompt", "mmtp", "mmtp_tasks"),
+        *("discriminant", "schedules", "plot", "plotpp", "lasp", "provp", "metaprompt", "proda"),
+        *("mmrlpp", "cliplora", "twostage", "skiptuning", "linearprobe", "tipadapter"),
     ),
     1,
 )

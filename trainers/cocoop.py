@@ -15,7 +15,7 @@ from yacs.config import CfgNode
 from vlprompt.backbone.clip import Clip
 from vlprompt.backbone.prompts import Prompts
 from vlprompt.engine.classes import Classes, ClassList
-from vlprompt.engine.encoder import Images
+from vlprompt.engine.images import Images
 from vlprompt.engine.method import Batch, Outcome
 from vlprompt.engine.registry import register
 from vlprompt.errors import Refusal
@@ -32,6 +32,7 @@ class CoCoOp(CoOp):
     namespace = "COCOOP"
     settings = {"N_CTX": 16, "CTX_INIT": ""}
     ignores_template = True
+    cannot_export = "its text features depend on the image, so it runs the text tower for each image and class"
 
     def __init__(self, cfg: CfgNode, clip: Clip, classes: ClassList) -> None:
         super().__init__(cfg, clip, classes)
@@ -44,7 +45,7 @@ class CoCoOp(CoOp):
         raise Refusal("CoCoOp has no fixed class features: they depend on the image.")
 
     def conditional_logits(self, image: Tensor, classes: Classes) -> Tensor:
-        text = classes.encode(Prompts(context=self.ctx + self.meta_net(image)[:, None, None]))
+        text = classes.encode(Prompts.each(self.ctx + self.meta_net(image)[:, None]))
         return self.logits(image[:, None], text)[:, 0]
 
     def scorer(self, classes: Classes) -> Callable[[Images], Tensor]:

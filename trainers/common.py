@@ -5,36 +5,13 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from vlprompt.backbone import tokens
-from vlprompt.backbone.clip import Clip
 from vlprompt.engine.method import State
-from vlprompt.errors import require
 
 INIT_STD = 0.02
 
 
 def random_vectors(*shape: int) -> Tensor:
     return INIT_STD * torch.randn(shape)
-
-
-def word_vectors(clip: Clip, words: str) -> Tensor:
-    """One vector per token, which may be more than one per word."""
-    ids = tokens.encode(tokens.spoken(words))
-    require(ids, f"The initial context {words!r} has no words.")
-    return clip.text.embed(ids)
-
-
-def context_row(count: int, name: str, position: str = "end", kept: tokens.Row = ()) -> tokens.Row:
-    """`count` context vectors, the class name and a full stop, with the name at the end, middle or front.
-
-    `kept` are the tokens of the initial words that did not become vectors.
-    """
-    slots, name = tokens.slots(count), tokens.spoken(name)
-    text = kept + tokens.encode(name + ".")
-    if position == "end":
-        return tokens.row(slots, text)
-    before, length = count // 2 if position == "middle" else 0, len(tokens.encode(name))
-    return tokens.row(slots[:before], text[:length], slots[before:], text[length:])
 
 
 def renamed(state: State, prefixes: dict[str, str]) -> State:
@@ -51,3 +28,13 @@ def drift(features: Tensor, anchors: Tensor | None) -> Tensor:
     """The mean of 1 - cos between unit features and their frozen counterparts."""
     assert anchors is not None, "set needs_frozen_images"
     return 1 - (features * anchors).sum(-1).mean()
+
+
+def uniform_like_linear(*shape: int) -> Tensor:
+    """As nn.Linear starts a weight whose last dimension is its input."""
+    return torch.empty(shape).uniform_(-(shape[-1] ** -0.5), shape[-1] ** -0.5)
+
+
+def blended(share: float, previous: Tensor, own: Tensor) -> Tensor:
+    """For `Prompts.updates`: a block's `own` vectors, with a `share` of the previous block's output."""
+    return own.lerp(previous, share)

@@ -18,7 +18,7 @@ from vlprompt.engine.method import Method, State
 from vlprompt.engine.registry import register
 from vlprompt.errors import require
 
-from .common import context_row, random_vectors, word_vectors
+from .common import random_vectors
 
 
 @register
@@ -66,7 +66,7 @@ class CoOp(Method):
 
     def initial_context(self, classes: ClassList) -> Tensor:
         if words := self.initial_words():
-            return word_vectors(self.clip, words)
+            return self.clip.words(words)
         rows = [len(classes)] if self.opt.get("CSC") else []
         return random_vectors(*rows, self.opt.N_CTX, self.clip.text.width)
 
@@ -76,7 +76,7 @@ class CoOp(Method):
         return f"Number of context words (tokens): {self.ctx.shape[-2]}{each}, name at the {self.position}{start}"
 
     def row(self, name: str, classes: ClassList) -> tokens.Row:
-        return context_row(self.ctx.shape[-2], name, self.position)
+        return tokens.context_row(self.ctx.shape[-2], name, self.position)
 
     def text_prompts(self, classes: Classes) -> Prompts:
         return Prompts(context=self.ctx)
@@ -98,7 +98,7 @@ class CoOp(Method):
         """CoOp's files do not name their classes, but they hold the embeddings of the names."""
         if len(state["ctx"]) != len(classes) or "token_suffix" not in state:
             return False
-        names = (self.clip.text.embed(context_row(0, name)[1:]) for name in classes.names)
+        names = (self.clip.text.embed(tokens.context_row(0, name)[1:]) for name in classes.names)
         return all(
             torch.allclose(stored[: len(name)].float(), name, rtol=0.01, atol=1e-4)
             for stored, name in zip(state["token_suffix"], names)

@@ -13,7 +13,7 @@ from vlprompt.engine.classes import ClassList
 from vlprompt.engine.method import Method
 from vlprompt.errors import require
 
-from .common import context_row, random_vectors
+from .common import random_vectors
 
 MOST_WORDS = 4
 
@@ -40,4 +40,4 @@ class DeepContext(Method):
         self._kept = ids[count:]
 
     def row(self, name: str, classes: ClassList) -> tokens.Row:
-        return context_row(len(self.ctx), name, kept=self._kept)
+        return tokens.context_row(len(self.ctx), name, kept=self._kept)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from functools import cached_property
+from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from yacs.config import CfgNode
 
@@ -37,6 +38,24 @@ def geometric_loss(image: Tensor, text: Tensor) -> Tensor:
     return cross.square().sum() / (2 * max(1, len(image) - 1) ** 2)
 
 
+def unit_factors(a: Tensor | None, b: Tensor) -> tuple[Tensor, Tensor]:
+    """A [layers, dim, rank] and B [layers, rank, width], such that each A @ B has unit norm (Eq. 8)."""
+    if a is None:
+        identity = torch.eye(b.shape[1], device=b.device).expand(len(b), -1, -1)
+        return identity, b / b.norm(dim=(1, 2), keepdim=True)
+    squared_norm = (a.mT.bmm(a) * b.bmm(b.mT)).sum((1, 2), keepdim=True)
+    return a, b * squared_norm.rsqrt()
+
+
+class History(NamedTuple):
+    """The frozen directions' factors side by side, so that any number of them cost one product."""
+
+    a: Tensor
+    b: Tensor
+    magnitudes: list[Tensor]
+    epochs: Tensor  # for each column of `a`, whose magnitude it has
+
+
 class Direction(nn.Module):
     """One epoch's term of Eq. 9 for all layers of a tower. Of full rank, it has B alone."""
 
@@ -46,14 +65,6 @@ class Direction(nn.Module):
         self.a = nn.Parameter(random_vectors(layers, dim, rank)) if rank else None
         self.b = nn.Parameter(random_vectors(layers, rank or dim, width))
 
-    def factors(self) -> tuple[Tensor, Tensor]:
-        """A [layers, dim, rank] and B [layers, rank, width], such that each A @ B has unit norm (Eq. 8)."""
-        if self.a is None:
-            identity = torch.eye(self.b.shape[1]).to(self.b).expand(len(self.b), -1, -1)
-            return identity, self.b / self.b.norm(dim=(1, 2), keepdim=True)
-        squared_norm = ((self.a.mT @ self.a) * (self.b @ self.b.mT)).sum((1, 2), keepdim=True)
-        return self.a, self.b * squared_norm.rsqrt()
-
     def freeze(self) -> None:
         for name, parameter in self.named_parameters():
             parameter.requires_grad_(name == "magnitude")
@@ -61,6 +72,9 @@ class Direction(nn.Module):
 
 class Projector(nn.Module):
     """Eq. 5 to 9 for one tower: the embedding [K, dim] to prompts [layers, K, width]."""
+
+    newest: tuple[Tensor, Tensor | None, Tensor] | None = None  # the magnitude and the factors that are learned now
+    history: History | None = None
 
     def __init__(self, opt: CfgNode, layers: int, width: int) -> None:
         super().__init__()
@@ -79,27 +93,44 @@ class Projector(nn.Module):
         for direction in self.directions[-1:]:
             direction.freeze()
         self.directions.append(Direction(*self.shape, None if self.opt.FULL_RANK else rank, self.opt.MAGNITUDE_INIT))
-        self.__dict__.pop("history", None)
 
-    @cached_property
-    def history(self) -> tuple[list[Tensor], list[Tensor], Tensor]:
-        """The frozen factors side by side, so that any number cost one product, and each column's epoch."""
-        a, b = [], []
-        if frozen := [direction.factors() for direction in self.directions[:-1]]:
-            a, b = [torch.cat([f[0] for f in frozen], 2)], [torch.cat([f[1] for f in frozen], 1)]
-        epochs = [epoch for epoch, direction in enumerate(self.directions) for _ in range(direction.b.shape[1])]
-        return a, b, torch.tensor(epochs, device=self.base.device)
+    @torch.no_grad()
+    def gather(self, room: int) -> None:
+        """Set `newest` and `history`. Zeros fill the latter up to a multiple of `room` epochs, if that is not 0."""
+        if not self.directions:
+            return
+        *frozen, last = self.to(self.base.device).directions
+        self.newest, self.history, (layers, dim, width) = (last.magnitude, last.a, last.b), None, self.shape
+        if frozen or room:
+            factors = [unit_factors(each.a, each.b) for each in frozen]
+            a = torch.cat([self.base.new_zeros(layers, dim, 0), *(a for a, _ in factors)], 2)
+            b = torch.cat([self.base.new_zeros(layers, 0, width), *(b for _, b in factors)], 1)
+            epochs = [epoch for epoch, each in enumerate(frozen) for _ in range(each.b.shape[1])]
+            spare = [
+                nn.Parameter(torch.zeros_like(last.magnitude)) for _ in range(room - len(frozen) % room if room else 0)
+            ]
+            widest = dim if self.opt.FULL_RANK else max(self.opt.RANKS)
+            more = max(0, widest * (len(frozen) + len(spare)) - len(epochs)) if room else 0
+            self.history = History(
+                F.pad(a, (0, more)),
+                F.pad(b, (0, 0, 0, more)),
+                [*(each.magnitude for each in frozen), *spare],
+                torch.tensor(epochs + [0] * more).to(a.device),
+            )
 
     def forward(self, embedding: Tensor) -> Tensor:
+        """E (W + the sum over epochs of magnitude * A B), multiplied out so that no A B is ever formed."""
+        each = embedding.expand(self.shape[0], -1, -1)
         prompts = (embedding @ self.base).expand(self.shape[0], -1, -1)
         if not self.opt.EVOLVE:
-            return prompts + embedding @ self.a @ self.b
-        if not self.directions:
-            return prompts
-        (past_a, past_b, epochs), (a, b) = self.history, self.directions[-1].factors()
-        magnitudes = torch.stack([d.magnitude for d in self.directions], 1).index_select(1, epochs)
-        scales = magnitudes[:, None].split([factor.shape[2] for factor in (*past_a, a)], 2)
-        return sum(((embedding @ a * s) @ b for a, s, b in zip((*past_a, a), scales, (*past_b, b))), prompts)
+            return prompts.baddbmm(each.bmm(self.a), self.b)
+        if self.history is not None:
+            magnitudes = torch.stack(self.history.magnitudes, 1).index_select(1, self.history.epochs)
+            prompts = prompts.baddbmm(each.bmm(self.history.a) * magnitudes.unsqueeze(1), self.history.b)
+        if self.newest is not None:
+            magnitude, (a, b) = self.newest[0], unit_factors(*self.newest[1:])
+            prompts = prompts.baddbmm(each.bmm(a) * magnitude.view(-1, 1, 1), b)
+        return prompts
 
 
 class Isolated(nn.Module):
@@ -173,7 +204,7 @@ class EvoPrompt(Method):
         return {name: p for name, p in self.named_children() if isinstance(p, Projector) and self.opt.EVOLVE}
 
     def _prompts(self, source: nn.Module) -> Prompts:
-        return Prompts(layers=dict(enumerate(source(self.embedding), self.opt.FIRST_LAYER - 1)), insert=True)
+        return Prompts(layers=dict(enumerate(source(self.embedding).unbind(), self.opt.FIRST_LAYER - 1)), insert=True)
 
     def text_prompts(self, classes: Classes) -> Prompts:
         return self._prompts(self.text)
@@ -193,6 +224,12 @@ class EvoPrompt(Method):
     def start_epoch(self, epoch: int) -> None:
         for projector in self._evolving().values():
             projector.grow(rank_at(epoch + 1, self.opt.RANKS, self.drops))
+        self._gather()
+
+    def _gather(self) -> None:
+        """A compiled step then has the same shapes in every epoch of one rank."""
+        for projector in self._evolving().values():
+            projector.gather(self.cfg.OPTIM.MAX_EPOCH if self.cfg.TRAIN.COMPILE else 0)
 
     def end_epoch(self, epoch: int) -> dict[str, float]:
         """Each direction's magnitude, as the mean over layers (Fig. 4a)."""
@@ -208,3 +245,4 @@ class EvoPrompt(Method):
             while (b := state.get(f"{tower}.directions.{len(projector.directions)}.b")) is not None:
                 projector.grow(b.shape[1])
         super().restore(state)
+        self._gather()

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -16,7 +17,7 @@ from yacs.config import CfgNode
 from vlprompt.backbone.clip import Clip
 from vlprompt.backbone.prompts import Prompts
 from vlprompt.engine.classes import Classes, ClassList
-from vlprompt.engine.encoder import Images
+from vlprompt.engine.images import Images
 from vlprompt.engine.method import Batch, Losses, Method, State
 from vlprompt.engine.registry import register
 from vlprompt.errors import require
@@ -33,6 +34,8 @@ class MMRL(Method):
     other_settings = {"TASK": "B2N"}
     needs_frozen_images = True
     checkpoint_folder = "MultiModalRepresentationLearner"
+    to_image: nn.Module
+    to_text: nn.Module
 
     def __init__(self, cfg: CfgNode, clip: Clip, classes: ClassList) -> None:
         super().__init__(cfg, clip, classes)
@@ -44,13 +47,16 @@ class MMRL(Method):
         self.require_range("REP_DIM", 1)
         self.require_range("N_REP_TOKENS", 1)
         self.tokens = nn.Parameter(random_vectors(self.opt.N_REP_TOKENS, self.opt.REP_DIM))
+        self.build(clip)
+
+    def build(self, clip: Clip) -> None:
         self.to_image, self.to_text = (
-            nn.ModuleList(copy.deepcopy(start) for _ in layers)  # all of a tower's start equal
+            nn.ModuleList(copy.deepcopy(start) for _ in self.opt.REP_LAYERS)  # all of a tower's start equal
             for start in (nn.Linear(self.opt.REP_DIM, width) for width in (clip.vit.width, clip.text.width))
         )
         self.proj_rep = nn.Parameter(torch.randn(clip.vit.width, clip.dim) * clip.vit.width**-0.5)
 
-    def _prompts(self, projections: nn.ModuleList, read: bool) -> Prompts:
+    def _prompts(self, projections: Any, read: bool) -> Prompts:
         layers = {block - 1: project(self.tokens) for block, project in zip(self.opt.REP_LAYERS, projections)}
         return Prompts(layers=layers, insert=True, read=read)
 
@@ -63,9 +69,12 @@ class MMRL(Method):
     def logits(self, image: Tensor, text: Tensor) -> Tensor:
         return 100 * image @ text.mT
 
+    def project(self, outputs: Tensor) -> Tensor:
+        return outputs @ self.proj_rep
+
     def second_head(self, images: Images, text: Tensor) -> Tensor:
         assert images.prompt_outputs is not None
-        return self.logits(F.normalize(images.prompt_outputs.mean(1) @ self.proj_rep, dim=-1), text)
+        return self.logits(F.normalize(self.project(images.prompt_outputs.mean(1)), dim=-1), text)
 
     def scorer(self, classes: Classes) -> Callable[[Images], Tensor]:
         """The training classes are scored by a mix of both heads, any others by CLIP's head alone."""

@@ -9,6 +9,7 @@ import math
 import random
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -19,24 +20,32 @@ from vlprompt.backbone import tokens
 from vlprompt.backbone.clip import Clip
 from vlprompt.backbone.prompts import Prompts
 from vlprompt.config.validate import require_choice, require_template
+from vlprompt.engine.batches import PADDING
 from vlprompt.engine.classes import Classes, ClassList
-from vlprompt.engine.encoder import Images
+from vlprompt.engine.images import Images, unit
 from vlprompt.engine.method import Batch, Draw, Method, Outcome
 from vlprompt.engine.registry import register
 from vlprompt.errors import Inapplicable, require
 
-from .common import context_row, drift, random_vectors, word_vectors
+from .common import drift, random_vectors
 from .kgcoop import KgCoOp
 from .mmtp_tasks import Sampler, Side
 
 TASK_COST = 2.3  # about a task's time, in steps on all classes
 
 
-def similarity_loss(probabilities: Tensor) -> Tensor:
-    """Eq. 6 for [prompts, images, classes]: the mean cosine over images and pairs of prompts."""
-    unit, count = F.normalize(probabilities, dim=-1), len(probabilities)
-    cosines = torch.einsum("pic,qic->pq", unit, unit) / unit.shape[1]
-    return cosines.triu(1).sum() / max(1, math.comb(count, 2))
+def similarity_loss(probabilities: Tensor, weights: Tensor) -> Tensor:
+    """Eq. 6 for [prompts, images, classes]: the mean cosine over pairs of prompts and, by `weights`, over images."""
+    count = len(probabilities)
+    both_ways = unit(probabilities).sum(0).square().sum(-1) - count  # each unit vector's product with itself is 1
+    return both_ways @ weights / max(1, count * (count - 1))
+
+
+def gradient_of(loss: Callable[[Tensor], Tensor], context: Tensor, differentiable: bool) -> Tensor:
+    if torch.compiler.is_compiling():  # it traces this form alone, which the towers' eager shortcuts do not allow
+        gradient: Tensor = torch.func.grad(loss)(context)
+        return gradient if differentiable else gradient.detach()
+    return torch.autograd.grad(loss(context), context, create_graph=differentiable)[0]
 
 
 @register
@@ -95,7 +104,7 @@ class MMTP(Method):
         require_choice(self.key("TASK_SPLIT"), opt.TASK_SPLIT, ("classes", "images"))
         require_choice(self.key("OUTER_OPTIM"), opt.OUTER_OPTIM, ("sgd", "adam"))
         require_template(opt.ANCHOR or "{}")
-        phrases = [word_vectors(clip, str(phrase)) for phrase in opt.PHRASES]
+        phrases = [clip.words(str(phrase)) for phrase in opt.PHRASES]
         require(
             not phrases or (len(phrases) == opt.N_PROMPTS and len({*map(len, phrases)}) == 1),
             f"{self.key('PHRASES')} needs {opt.N_PROMPTS} phrases of one length in tokens, "
@@ -103,7 +112,7 @@ class MMTP(Method):
         )
         context = torch.stack(phrases) if phrases else random_vectors(opt.N_PROMPTS, opt.N_CTX, clip.text.width)
         if opt.LAST_WORDS and not phrases:
-            words = word_vectors(clip, opt.LAST_WORDS)[-opt.N_CTX :]
+            words = clip.words(opt.LAST_WORDS)[-opt.N_CTX :]
             context[:, -len(words) :] = words
         self.ctx = nn.Parameter(context)
         self.first_meta_epoch = cfg.OPTIM.MAX_EPOCH - opt.META_EPOCHS
@@ -112,14 +121,14 @@ class MMTP(Method):
         return f"{len(self.ctx)} prompts of {self.ctx.shape[1]} context tokens"
 
     def row(self, name: str, classes: ClassList) -> tokens.Row:
-        return context_row(self.ctx.shape[1], name)
+        return tokens.context_row(self.ctx.shape[1], name)
 
     def anchor_templates(self, classes: ClassList) -> list[str]:
         return [self.opt.ANCHOR] if self.opt.ANCHOR else super().anchor_templates(classes)
 
     def text_prompts(self, classes: Classes) -> Prompts:
         chosen = self.opt.TEST_PROMPT
-        return Prompts(context=(self.ctx[chosen - 1 : chosen] if chosen else self.ctx)[:, None])
+        return Prompts.each(self.ctx[chosen - 1 : chosen] if chosen else self.ctx)
 
     def scorer(self, classes: Classes) -> Callable[[Images], Tensor]:
         """Eq. 9: the logarithm of the prompts' mean probability."""
@@ -134,15 +143,16 @@ class MMTP(Method):
     def objective(self, context: Tensor, batch: Batch, side: Side, second_order: bool = False) -> Outcome:
         """Eq. 8 at `context` [prompts, n, width], over the side's own classes."""
         classes, labels, anchors = batch.classes, batch.labels[side.images], batch.classes.anchors
-        text = classes.encode(Prompts(context=context[:, None]), side.among, second_order)
+        text = classes.encode(Prompts.each(context), side.among, second_order)
         if side.among is not None:
-            among = classes.indices(side.among)
-            labels, anchors = torch.searchsorted(among, labels), anchors[among]
+            labels, anchors = torch.searchsorted(side.among, labels), anchors[side.among]
+        drawn = torch.ones_like(labels, dtype=torch.bool) if side.drawn is None else side.drawn
+        labels = labels.where(drawn, PADDING)
         logits = self.logits(batch.images.features[side.images], text)  # [prompts, images, classes]
         probabilities = logits.softmax(-1)
         losses = {
             "ce": F.cross_entropy(logits.flatten(0, 1), labels.repeat(len(context))),
-            "sim": self.opt.SIM_WEIGHT * similarity_loss(probabilities),
+            "sim": self.opt.SIM_WEIGHT * similarity_loss(probabilities, drawn.to(logits.dtype) / drawn.sum()),
             "kg": self.opt.KG_WEIGHT * (2 if self.opt.KG_DISTANCE == "squared" else 1) * drift(text, anchors),
         }
         return Outcome(losses, probabilities.mean(0), labels)
@@ -152,11 +162,14 @@ class MMTP(Method):
         *supports, query = batch.plan or [Side(slice(None))]
         context: Tensor = self.ctx
         for support in supports:
-            # Even to first order this gradient is taken in full precision, since no loss scaling covers it.
-            losses = self.objective(context, batch, support, second_order=True).losses
-            (gradient,) = torch.autograd.grad([*losses.values()], context, create_graph=self.opt.SECOND_ORDER)
+            # Even to first order it is taken as for a second derivative, since no loss scaling covers it.
+            gradient = gradient_of(partial(self._support_loss, batch, support), context, self.opt.SECOND_ORDER)
             context = context - self.opt.INNER_LR * gradient
         return self.objective(context, batch, query)
+
+    def _support_loss(self, batch: Batch, side: Side, context: Tensor) -> Tensor:
+        losses = self.objective(context, batch, side, second_order=True).losses
+        return losses["ce"] + losses["sim"] + losses["kg"]
 
     def check_training(self, labels: Sequence[int]) -> None:
         opt, counts = self.opt, Counter(labels)
@@ -164,6 +177,10 @@ class MMTP(Method):
             self.first_meta_epoch > 0,
             f"OPTIM.MAX_EPOCH ({self.cfg.OPTIM.MAX_EPOCH}) covers both of MMTP's stages, so it must be more than "
             f"{self.key('META_EPOCHS')} ({opt.META_EPOCHS}). Change either.",
+        )
+        require(
+            not self.cfg.TRAIN.COMPILE or opt.SCORE_ALL_CLASSES or not opt.RANDOM_CLASSES,
+            f"TRAIN.COMPILE needs steps of one shape. Unset it, or set {self.key('SCORE_ALL_CLASSES')} True.",
         )
         if opt.META_EPOCHS and opt.TASK_SPLIT == "classes" and len(counts) < 4:
             raise Inapplicable(
@@ -195,8 +212,7 @@ class MMTP(Method):
         opt, size = self.opt, self.cfg.DATALOADER.TRAIN_X.BATCH_SIZE
         sampler = Sampler(labels, size, generator)
         if epoch < self.first_meta_epoch:
-            drawn = sampler.random_classes(max(1, len(labels) // size))
-            return [Draw(draw.indices) for draw in drawn] if opt.SCORE_ALL_CLASSES else drawn
+            return sampler.random_classes(max(1, len(labels) // size), opt.SCORE_ALL_CLASSES)
         task = sampler.class_task if opt.TASK_SPLIT == "classes" else sampler.image_task
         updates = (number % opt.TASKS_PER_UPDATE == 0 or number == opt.TASKS for number in range(1, opt.TASKS + 1))
         return [task()._replace(update=update) for update in updates]

@@ -9,6 +9,9 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+import torch
+from torch import Tensor
+
 from vlprompt.engine.method import Draw
 
 
@@ -16,7 +19,8 @@ class Side(NamedTuple):
     """Some of a batch's images, scored among some classes. A batch's plan is one side, or support and query."""
 
     images: slice
-    among: list[int] | None = None  # sorted; None is all classes
+    among: Tensor | None = None  # sorted; None is all classes
+    drawn: Tensor | None = None  # False for the images that only give every side one size
 
 
 class Pool(NamedTuple):
@@ -28,15 +32,16 @@ class Pool(NamedTuple):
 
 class Sampler:
     def __init__(self, labels: Sequence[int], batch_size: int, generator: random.Random) -> None:
-        self._size, self._random = batch_size, generator
+        self._size, self._random = min(batch_size, len(labels)), generator
         self._images: dict[int, list[int]] = defaultdict(list)
         for index, label in enumerate(labels):
             self._images[label].append(index)
         self._classes = sorted(self._images)
 
-    def random_classes(self, batches: int) -> list[Draw]:
+    def random_classes(self, batches: int, score_all: bool) -> list[Draw]:
         counts = [self._random.randint(2, len(self._classes)) for _ in range(batches)]
-        return [self._draw(self._of_classes(self._random.sample(self._classes, count))) for count in counts]
+        pools = (self._of_classes(self._random.sample(self._classes, count)) for count in counts)
+        return [self._draw(Pool(pool.groups) if score_all else pool) for pool in pools]
 
     def class_task(self) -> Draw:
         return self._draw(*map(self._of_classes, self._halves(self._classes)))
@@ -61,5 +66,7 @@ class Sampler:
             for place in self._random.sample(range(starts[-1]), min(self._size, starts[-1])):
                 group = bisect_right(starts, place) - 1
                 indices.append(groups[group][place - starts[group]])
-            sides.append(Side(slice(first, len(indices)), among))
+            drawn = torch.arange(self._size) < len(indices) - first
+            indices += indices[-1:] * (first + self._size - len(indices))
+            sides.append(Side(slice(first, len(indices)), None if among is None else torch.tensor(among), drawn))
         return Draw(indices, sides)

@@ -17,7 +17,6 @@ from vlprompt.engine.method import Batch, Losses
 from vlprompt.engine.registry import register
 from vlprompt.errors import require
 
-from .common import context_row
 from .coop import CoOp
 
 
@@ -57,7 +56,7 @@ class ProGrad(CoOp):
         return F.pad(self.clip.text.embed(learned), (0, 0, self.opt.N_CTX - len(learned), 0))
 
     def row(self, name: str, classes: ClassList) -> tokens.Row:
-        return context_row(self.ctx.shape[-2], name, self.position, self._words(classes)[1])
+        return tokens.context_row(self.ctx.shape[-2], name, self.position, self._words(classes)[1])
 
     def losses(self, batch: Batch, text: Tensor, logits: Tensor) -> Losses:
         temperature = self.cfg.LOSS.T

@@ -36,7 +36,7 @@ class PromptSRC(DeepContext):
     needs_frozen_images = True
     averages_unit_anchors = False
     length_key = "N_CTX_TEXT"
-    ignores_template = True
+    has_ensemble = True
     checkpoint_folder = "VLPromptLearner"
     average: Tensor
 
@@ -58,7 +58,7 @@ class PromptSRC(DeepContext):
         """The first 60 of OpenAI's 80 ImageNet templates."""
         from open_clip import OPENAI_IMAGENET_TEMPLATES
 
-        return [fill("{}") for fill in OPENAI_IMAGENET_TEMPLATES[:60]]
+        return classes.templates if classes.custom_template else [fill("{}") for fill in OPENAI_IMAGENET_TEMPLATES[:60]]
 
     def text_prompts(self, classes: Classes) -> Prompts:
         return Prompts(self.ctx, {int(block): vectors for block, vectors in self.text.items()})

@@ -59,7 +59,7 @@ class TCP(CoOp):
         self.meta_net = nn.ModuleDict({"linear1": nn.Linear(clip.dim, hidden), "linear2": nn.Linear(hidden, out)})
 
     def row(self, name: str, classes: ClassList) -> tokens.Row:
-        ending = tokens.fill(ENDINGS.get(classes.dataset, "{}."), name)[1:-1]
+        ending = tokens.encode(ENDINGS.get(classes.dataset, "{}.").replace("{}", tokens.spoken(name)))
         return tokens.row(tokens.slots(len(self.ctx)), ending)
 
     def text_prompts(self, classes: Classes) -> Prompts:

@@ -1,38 +1,43 @@
-"""Prompt tuning of CLIP. Importing the package does not import torch."""
+"""Prompt tuning of CLIP. Importing the package does not import torch: each name is loaded when it is first used."""
 
 from __future__ import annotations
 
-from os import PathLike
-from typing import TYPE_CHECKING
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from vlprompt.errors import Refusal
 
 if TYPE_CHECKING:
-    from vlprompt.predict import Classifier
+    from vlprompt.api import load, train
+    from vlprompt.backbone.prompts import Adapter, LowRank, Prompts
+    from vlprompt.engine.batches import Draw, Outcome
+    from vlprompt.engine.method import Method
+    from vlprompt.engine.registry import register
+    from vlprompt.engine.tuned import Tuned
 
-__version__ = "0.1.0"
-__all__ = ["Refusal", "load"]
+__version__ = "0.2.0"
+__all__ = [
+    "Adapter",
+    "Draw",
+    "LowRank",
+    "Method",
+    "Outcome",
+    "Prompts",
+    "Refusal",
+    "Tuned",
+    "load",
+    "register",
+    "train",
+]
+_HOMES = {
+    **dict.fromkeys(("load", "train"), "api"),
+    **dict.fromkeys(("Adapter", "LowRank", "Prompts"), "backbone.prompts"),
+    **dict.fromkeys(("Draw", "Outcome"), "engine.batches"),
+    **{"Method": "engine.method", "register": "engine.registry", "Tuned": "engine.tuned"},
+}
 
 
-def load(
-    run_dir: str | PathLike[str],
-    classes: list[str] | None = None,
-    *,
-    template: str | list[str] | None = None,
-    epoch: int | None = None,
-    backbone: str | None = None,
-    device: str | None = None,
-) -> Classifier:
-    """The classifier that a run trained.
-
-    Args:
-        run_dir: the run's output folder, wherever it is now.
-        classes: names to choose among, in place of the training classes.
-        template: such as "a photo of a {}." or a list of them, in place of the run's, for methods that read one.
-        epoch: a kept checkpoint, in place of the final model.
-        backbone: where the run's CLIP weights are now, if they were a file that has moved.
-        device: such as "cpu" or "cuda:1"; by default a GPU if there is one.
-    """
-    from vlprompt.predict import Classifier
-
-    return Classifier(run_dir, classes, template=template, epoch=epoch, backbone=backbone, device=device)
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

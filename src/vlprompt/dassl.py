@@ -81,13 +81,24 @@ class HostedTrainer(Trainer):
             "The config has no INPUT block, so Dassl would normalise with ImageNet's statistics, not CLIP's. "
             "Use a recipe from `vlprompt configs .`, or copy its INPUT block.",
         )
-        for key in ("DATASET.VAL_SHOTS", "DATASET.SHOTS_FILE", "DATASET.LAYOUT", "DATASET.LABEL_COLUMN"):
-            require(not settings[key], f"{key} has no effect on a host's datasets. Unset it.")
+        for key in (
+            "DATASET.VAL_SHOTS",
+            "DATASET.SHOTS_FILE",
+            "DATASET.LAYOUT",
+            "DATASET.LABEL_COLUMN",
+            "DATASET.WITHIN_BASE",
+        ):
+            usual = key == "DATASET.VAL_SHOTS" and settings["TEST.FINAL_MODEL"] == "best_val"  # recipes set it
+            require(usual or not settings[key], f"{key} has no effect on a host's datasets. Unset it.")
         # The trainer that we replace may have had other templates, and only the host knows its own datasets'.
         name, known = settings["DATASET.NAME"], lookup_dataset(settings["DATASET.NAME"])
         fallback = {} if known else _host_templates.get("ZeroshotCLIP", {})
         theirs = _host_templates.get(self.method_class.__name__, fallback).get(name)
-        if theirs and theirs != self.method_class.templates.get(name, known and known.template):
+        if (
+            theirs
+            and not self.method_class.has_ensemble
+            and theirs != self.method_class.templates.get(name, known and known.template)
+        ):
             settings["DATASET.TEMPLATE"] = settings["DATASET.TEMPLATE"] or theirs
         return settings
 

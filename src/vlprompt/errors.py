@@ -25,9 +25,18 @@ def unknown(kind: str, name: str, valid: Iterable[str]) -> Refusal:
     names = {v.lower(): v for v in valid}
     near = [names[n] for n in difflib.get_close_matches(name.lower(), names)]
     hint = f" Did you mean {' or '.join(near)}?" if near else ""
-    if len(names) <= 30:
+    if len(names) <= 40:
         hint += f" Known: {', '.join(sorted(names.values()))}."
     return Refusal(f"Unknown {kind} {name!r}.{hint}")
+
+
+@contextmanager
+def needing(extra: str, purpose: str) -> Iterator[None]:
+    """For imports of what one of the package's extras installs."""
+    try:
+        yield
+    except ImportError as error:
+        raise Refusal(f"{purpose} needs {error.name or 'more'}: pip install 'vlprompt[{extra}]'.") from None
 
 
 def some(items: Sequence[object], limit: int = 5) -> str:

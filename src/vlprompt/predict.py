@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -13,16 +14,20 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from vlprompt.config.schema import BACKBONE
+from vlprompt.backbone.clip import load_clip
+from vlprompt.config.schema import BACKBONE, Settings
 from vlprompt.config.validate import require_template
+from vlprompt.data.dataset import DEFAULT_TEMPLATE
 from vlprompt.data.images import Source, Unreadable, faults_in
 from vlprompt.data.listing import images_in
 from vlprompt.data.loader import Loader
 from vlprompt.data.sample import batched
 from vlprompt.data.task import require_class_count
+from vlprompt.engine import command
 from vlprompt.engine.classes import ClassList
-from vlprompt.engine.encoder import Images
-from vlprompt.engine.model import Model, pick_device
+from vlprompt.engine.devices import pick_device
+from vlprompt.engine.images import Images, Inputs
+from vlprompt.engine.model import Model
 from vlprompt.engine.registry import all_defaults
 from vlprompt.errors import Refusal, require
 from vlprompt.files import user_path
@@ -30,7 +35,7 @@ from vlprompt.runs import checkpoint
 from vlprompt.runs.folder import RESULT, RunFolder
 
 BATCH = 64
-Inputs = Source | Tensor | Iterable[Source | Tensor]
+Given = Source | Tensor | Iterable[Source | Tensor]
 
 
 def expand(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
@@ -44,20 +49,18 @@ def expand(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
     return found
 
 
-def _restored(run: Path, epoch: int | None, backbone: str | None, device: torch.device) -> Model:
-    result = RunFolder(run).result()
+def _stored(run: Path, epoch: int | None) -> tuple[Path, checkpoint.Checkpoint]:
+    result = RunFolder(run).result() if run.is_dir() else None
     if result and not result.run.model.learned:
-        path, saved = run / RESULT, {"state_dict": {}, "vlprompt": result.run.model.as_json()}
-    else:
-        path, saved = checkpoint.read_from_run(run, epoch)
-    if (trained := checkpoint.described(path, saved)) is None:
-        raise Refusal(
-            f"{path} does not name its method or classes, as vlprompt's checkpoints do. "
-            "Score it with `vlprompt train --eval-only`."
-        )
-    settings = all_defaults() | trained.defaults | trained.settings | {BACKBONE: backbone or trained.backbone}
-    listed, log = ClassList(**trained.classes), logging.getLogger(__name__).info
-    return Model.restored(path, saved, settings, lambda: listed, device, log, typed=[BACKBONE])
+        return run / RESULT, {"state_dict": {}, "vlprompt": result.run.model.as_json()}
+    return checkpoint.read_from_run(run, epoch)
+
+
+def _assumed(trainer: str, backbone: str, config: str | os.PathLike[str] | None) -> Settings:
+    """The settings of another project's checkpoint."""
+    words = ["--trainer", trainer, "--dataset-config-file", "folder", "--backbone", backbone]
+    settings = command.read_settings(command.parse(words + (["--config-file", os.fspath(config)] if config else [])))
+    return settings | {"INPUT.SIZE": [load_clip(backbone, torch.device("cpu")).image.resolution] * 2}
 
 
 class Classifier:
@@ -76,11 +79,25 @@ class Classifier:
         epoch: int | None = None,
         backbone: str | None = None,
         device: str | None = None,
+        trainer: str | None = None,
+        config: str | os.PathLike[str] | None = None,
     ) -> None:
-        run = user_path(run_dir)
         where = torch.device(device) if device else pick_device(use_cuda=True)
-        self._model = _restored(run, epoch, backbone, where)
-        listed = ClassList(**self._model.trained.classes)
+        (path, saved), log = _stored(user_path(run_dir), epoch), logging.getLogger(__name__).info
+        if trained := checkpoint.described(path, saved):
+            require(
+                not config and trainer in (None, trained.trainer),
+                f"{path} says how it was trained, by {trained.trainer}. Leave out --trainer and --config-file.",
+            )
+            settings = all_defaults() | trained.defaults | trained.settings | {BACKBONE: backbone or trained.backbone}
+            listed = ClassList(**trained.classes)
+        elif trainer and backbone and classes:
+            settings, listed = _assumed(trainer, backbone, config), ClassList([], "", DEFAULT_TEMPLATE)
+        else:
+            raise Refusal(
+                f"{path} does not name its method, backbone or classes, as vlprompt's checkpoints do. "
+                "Give them as --trainer, --backbone and --classes."
+            )
         if classes is not None:
             names = [] if isinstance(classes, str) else [str(name) for name in classes]
             require(
@@ -93,24 +110,25 @@ class Classifier:
             require_template(template)
             listed = listed.with_template(template)
         self.classes = listed.names
-        self._classes = self._model.bind(listed)
+        self._model = Model.restored(path, saved, settings, lambda: listed, where, log, typed=[BACKBONE])
+        self._classes, self._saved = self._model.bind(listed), saved
         self._loader = Loader(min(8, os.cpu_count() or 1), where)
         with torch.no_grad():
-            self._score = self._model.method.scorer(self._classes)
+            self._score = self._model.scorer(self._classes)
 
     @torch.no_grad()
-    def scores(self, images: Inputs) -> Tensor:
+    def scores(self, images: Given) -> Tensor:
         """[images, classes], as evaluation computes them."""
         return torch.cat([self._checked_scores(batch) for batch in self._encode(images)])
 
-    def probabilities(self, images: Inputs) -> Tensor:
+    def probabilities(self, images: Given) -> Tensor:
         """[images, classes], in the order of `classes`."""
         return self.scores(images).softmax(1)
 
     __call__ = probabilities
 
     @torch.no_grad()
-    def predict(self, images: Inputs, top: int = 5) -> list[list[tuple[str, float]]]:
+    def predict(self, images: Given, top: int = 5) -> list[list[tuple[str, float]]]:
         """For each image, the likeliest names with their probabilities."""
         require(top >= 1, f"The number of names to show must be 1 or more, not {top}.")
         return [
@@ -135,9 +153,9 @@ class Classifier:
                     yield from zip(readable, self.predict(readable, top))
 
     @torch.no_grad()
-    def image_features(self, images: Inputs) -> Tensor:
+    def image_features(self, images: Given) -> Tensor:
         """Unit features [images, dim], with the method's image prompts if it has any."""
-        return torch.cat([batch.features.cpu() for batch in self._encode(images)])
+        return torch.cat([batch.features.cpu() for batch in self._encode(images)], -2)
 
     @torch.no_grad()
     def class_features(self) -> Tensor:
@@ -149,19 +167,19 @@ class Classifier:
         require(not scores.isnan().any(), "The scores are NaN. The input or the weights are damaged.")
         return scores
 
-    def _encode(self, images: Inputs) -> Iterator[Images]:
+    def _encode(self, images: Given) -> Iterator[Images]:
         many = [images] if isinstance(images, str | os.PathLike | Image.Image | Tensor) else images
         items = [item for entry in many for item in self._unpack(entry)]
         require(items, "No images were given.")
         self._model.clip.require_intact()
-        centre = self._model.views(as_seen=True).centre
+        model, view = self._model, self._model.views(as_seen=True).of_source
         for preprocessed, run in groupby(items, lambda item: isinstance(item, Tensor)):
             batches: list[Sequence] = batched(list(run), BATCH)  # type: ignore[type-arg]
             if preprocessed:
-                stream: Iterator[Tensor] = (self._model.clip.place(torch.stack(list(batch))) for batch in batches)
+                stream: Iterator[Inputs] = (Inputs(model.clip.place(torch.stack(list(batch)))) for batch in batches)
             else:
-                stream = self._loader.stream(centre, batches)
-            yield from map(self._model.images, stream)
+                stream = map(model.inputs, self._loader.stream(view, batches))
+            yield from (model.encoder.retrying(partial(model.images, inputs)) for inputs in stream)
 
     def _unpack(self, entry: Source | Tensor) -> Sequence[Source | Tensor]:
         if isinstance(entry, Image.Image):

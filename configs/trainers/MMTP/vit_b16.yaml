@@ -6,18 +6,21 @@ DATALOADER:
     BATCH_SIZE: 128  # paper: as KgCoOp
 
 OPTIM:
-  LR: 0.002  # paper: as KgCoOp
-  MAX_EPOCH: 116  # KgCoOp's 100, then META_EPOCHS
+  NAME: "adam"  # ours
+  LR: 0.0035  # ours: the paper's outer rate
+  MAX_EPOCH: 108  # KgCoOp's 100, then META_EPOCHS
 
 TRAINER:
   MMTP:
     N_PROMPTS: 3  # paper
     N_CTX: 8  # paper
+    LAST_WORDS: "a photo of a"  # ours
     SIM_WEIGHT: 1.0  # paper
     KG_WEIGHT: 8.0  # paper
     KG_DISTANCE: "cosine"  # ours: as KgCoOp's code
     RANDOM_CLASSES: True  # paper
-    META_EPOCHS: 16  # ours
+    SCORE_ALL_CLASSES: True  # ours
+    META_EPOCHS: 8  # ours
     TASKS: 25  # paper
     TASKS_PER_UPDATE: 1  # ours
     TASK_SPLIT: "classes"  # paper

@@ -16,7 +16,7 @@ class Guard:
     """Holds every attribute below `root`, and each tensor's state, as they are now."""
 
     def __init__(self, root: object) -> None:
-        self._slots = list(_slots(root))
+        self._slots = [slot for slot in attributes(root) if slot[1] != "training"]
         self._tensors = [value for _, _, value in self._slots if isinstance(value, Tensor)]
         self._versions, self._values = self._state()
 
@@ -41,11 +41,11 @@ class Guard:
         return any(tensor.numel() and tensor.untyped_storage().data_ptr() in ours for tensor in tensors)
 
 
-def _slots(node: Any) -> Iterator[tuple[Any, Any, Any]]:
+def attributes(node: Any) -> Iterator[tuple[Any, Any, Any]]:
     """Each container, key and value."""
-    if type(node).__module__.startswith(__package__ or __name__):
+    if type(node).__module__.startswith(__package__ or __name__) and not isinstance(node, tuple):
         node = vars(node)
     if isinstance(node, dict | list):
         for key, value in node.items() if isinstance(node, dict) else enumerate(node):
             yield node, key, value
-            yield from _slots(value)
+            yield from attributes(value)

@@ -12,6 +12,4 @@ def product_dtype(device: torch.device, setting: str) -> torch.dtype:
     """`setting` is CoOp's PREC, or "bf16". float16 needs loss scaling, which the optimizer then turns on."""
     if setting == "bf16":
         return torch.bfloat16
-    if device.type != "cuda" or setting == "fp32":
-        return torch.float32
-    return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+    return torch.float16 if device.type == "cuda" and setting != "fp32" else torch.float32

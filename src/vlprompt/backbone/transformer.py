@@ -1,123 +1,172 @@
-"""CLIP's stack of blocks, for both towers. A `Layout` says which tokens attend to which."""
+"""CLIP's stack of blocks, for both towers."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Protocol
+from functools import partial
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from vlprompt.backbone.layers import LayerNorm, Linear, Placement
-from vlprompt.backbone.prompts import Adapter, Prompts
-from vlprompt.errors import require, some
+from vlprompt.backbone.layers import LayerNorm, Linear, Placement, Tensors, dense
+from vlprompt.backbone.layouts import Layout, replaced
+from vlprompt.backbone.prompts import Adapter, Changes, LowRank, Prompts, is_per_row
+from vlprompt.backbone.weights import Blocks
+from vlprompt.errors import Refusal, some, unknown
 
 QUICK_GELU = 1.702
+ACTIVATIONS = {"quick_gelu": F.silu, "gelu": F.gelu, "gelu_tanh": partial(F.gelu, approximate="tanh")}
+INPUT = -1  # as a depth: not even the embedding of the pixels or the words is frozen
 
 
-class Layout(Protocol):
-    """How rows lie in a stream [batch, tokens, width], whose token 0 is the start or class token."""
+class Mlp:
+    def __init__(self, tensors: Tensors, name: str, activation: str) -> None:
+        # QuickGELU(x) = SiLU(1.702 x) / 1.702: with the constants in the weights it is one kernel, not three.
+        gain = QUICK_GELU if activation == "quick_gelu" else 1
+        self._activation = ACTIVATIONS[activation]
+        self.up, self.down = (
+            dense(tensors, f"{name}.c_fc", (gain, gain)),
+            dense(tensors, f"{name}.c_proj", (1 / gain, 1)),
+        )
 
-    def shares(self, x: Tensor, count: int) -> bool:
-        """Whether tokens 1 to `count` of the stream serve all of its rows."""
-
-    def splice(self, x: Tensor, vectors: Tensor, drop: int) -> tuple[Tensor, Layout]:
-        """Put each row's vectors in place of its positions 1 to `drop`."""
-
-    def read(self, x: Tensor, prompts: int) -> Tensor:
-        """The tokens whose outputs are wanted, with so many prompt positions."""
-
-    def attend(self, q: Tensor, kv: Tensor, memory: Tensor | None, heads: int) -> Tensor:
-        """Attention for all tokens, or for those read. `memory` is more keys and values, after token 0."""
-
-
-def attention(q: Tensor, kv: Tensor, heads: int, mask: Tensor | None = None) -> Tensor:
-    """[batch, queries, width] against [batch, keys, 2 * width]."""
-    k, v = kv.unflatten(-1, (2, heads, -1)).unbind(2)
-    q = q.unflatten(-1, (heads, -1))
-    mixed = F.scaled_dot_product_attention(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), mask)
-    return mixed.transpose(1, 2).flatten(2)
-
-
-def put_after_first(x: Tensor, vectors: Tensor | None, drop: int) -> Tensor:
-    """Replace tokens 1 to `drop` of [..., tokens, width] by any number of vectors."""
-    if vectors is None and not drop:
-        return x
-    first, _, rest = x.split([1, drop, x.shape[-2] - 1 - drop], -2)
-    middle = [] if vectors is None else [vectors.expand(*x.shape[:-2], -1, -1)]
-    return torch.cat([first, *middle, rest], -2)
+    def __call__(self, x: Tensor, changes: Changes) -> Tensor:
+        return self.down(self._activation(self.up(x, changes)), changes)
 
 
 class Block:
-    def __init__(self, tensors: Mapping[str, Tensor], name: str, quick_gelu: bool, place: Placement) -> None:
-        def get(key: str) -> Tensor:
-            return tensors[f"{name}.{key}"]
+    def __init__(self, tensors: Tensors, name: str, shape: Blocks, place: Placement) -> None:
+        self.ln_1, self.ln_2 = (LayerNorm(tensors, f"{name}.ln_{i}", place, shape.eps) for i in (1, 2))
+        self.width = width = len(self.ln_1.weight.tensor)
+        self.heads = max(1, width // shape.head_width)
+        self.aliases = {part: f"{name}.attn.{part}_proj_weight" for part in "qkv"}
+        self.inputs = {
+            parts: Linear(
+                tensors,
+                f"{name}.attn.in_proj_weight",
+                f"{name}.attn.in_proj_bias",
+                rows=slice(None) if parts == "qkv" else slice(first * width, (first + len(parts)) * width),
+                alias=self.aliases.get(parts, ""),
+            )
+            for parts, first in (("qkv", 0), ("kv", 1), ("q", 0), ("k", 1), ("v", 2))
+        }
+        self.out, self.mlp = dense(tensors, f"{name}.attn.out_proj"), Mlp(tensors, f"{name}.mlp", shape.activation)
 
-        self.ln_1 = LayerNorm(tensors, f"{name}.ln_1", place)
-        self.ln_2 = LayerNorm(tensors, f"{name}.ln_2", place)
-        weight, bias, width = get("attn.in_proj_weight"), get("attn.in_proj_bias"), len(self.ln_1.weight)
-        self.q, self.kv = Linear(weight[:width], bias[:width]), Linear(weight[width:], bias[width:])
-        self.out = Linear(get("attn.out_proj.weight"), get("attn.out_proj.bias"))
-        # QuickGELU(x) = SiLU(1.702 x) / 1.702: with the constants in the weights it is one kernel, not three.
-        gain = QUICK_GELU if quick_gelu else 1.0
-        self.activation = F.silu if quick_gelu else F.gelu
-        self.up = Linear(get("mlp.c_fc.weight"), get("mlp.c_fc.bias").to(place.dtype) * gain, gain)
-        self.down = Linear(get("mlp.c_proj.weight"), get("mlp.c_proj.bias"), 1 / gain)
+    def _project(self, parts: str, normed: Tensor, batch: int, changes: Changes) -> Tensor:
+        """Some of the queries, keys and values, as [batch, tokens, heads of each in turn, width]."""
+        if changes and any(self.aliases[part] in changes for part in parts):
+            y = torch.cat([self.inputs[part](normed, changes) for part in parts], 1)
+        else:
+            y = self.inputs[parts](normed, changes)
+        return y.view(batch, -1, len(parts) * self.heads, self.width // self.heads)
+
+    def __call__(
+        self,
+        x: Tensor,
+        layout: Layout,
+        dtype: torch.dtype,
+        changes: Changes,
+        adapter: Adapter | None = None,
+        as_keys: Tensor | None = None,
+        only_read: bool = False,
+    ) -> Tensor:
+        """`as_keys` are prompts that are attended to and have no output. `only_read` skips the other outputs too."""
+        shape, extra = x.shape, None
+        if as_keys is not None:
+            extra = self._project("kv", self.ln_1(as_keys, changes).to(dtype), 1, changes)
+            extra = extra if isinstance(shape[0], int) and shape[0] == 1 else extra.expand(shape[0], -1, -1, -1)
+        flat = x.reshape(-1, self.width)
+        normed = self.ln_1(flat, changes)
+        if only_read:
+            kv = self._project("kv", normed.to(dtype), shape[0], changes)
+            x = layout.read(x)
+            shape, flat = x.shape, x.reshape(-1, self.width)
+            normed = self.ln_1(flat, changes)
+            q = self._project("q", normed.to(dtype), shape[0], changes)
+        else:
+            q, kv = self._project("qkv", normed.to(dtype), shape[0], changes).split([self.heads, 2 * self.heads], 2)
+        flat = flat + self.out(layout.attend(q, kv, extra, only_read).reshape(-1, self.width), changes)
+        y = (flat + self.mlp(self.ln_2(flat, changes).to(dtype), changes)).view(shape)
+        return y if adapter is None else y + adapter.function(normed.view(shape), *adapter.weights)
 
 
 class Transformer:
-    def __init__(self, tensors: Mapping[str, Tensor], head_width: int, quick_gelu: bool, place: Placement) -> None:
-        self.depth = sum(name.endswith(".ln_1.weight") for name in tensors)
-        self.blocks = [Block(tensors, f"resblocks.{i}", quick_gelu, place) for i in range(self.depth)]
-        self.width = len(self.blocks[0].ln_1.weight)
-        self.heads = max(1, self.width // head_width)
+    def __init__(self, tensors: Tensors, name: str, shape: Blocks, place: Placement) -> None:
+        self.prefix = f"{name}.resblocks."
+        self.depth = sum(key.startswith(self.prefix) and key.endswith(".ln_1.weight") for key in tensors)
+        self.blocks = [Block(tensors, f"{self.prefix}{index}", shape, place) for index in range(self.depth)]
+        self.width = self.blocks[0].width
 
     def lower(self, x: Tensor, layout: Layout, depth: int, dtype: torch.dtype) -> Tensor:
         """The whole stream after the first `depth` blocks, without prompts."""
         for block in self.blocks[:depth]:
-            x = self._apply(block, x, layout, dtype)
+            x = block(x, layout, dtype, {})
         return x
 
-    def upper(self, x: Tensor, layout: Layout, start: int, prompts: Prompts, dtype: torch.dtype) -> Tensor:
-        """Run the blocks from `start` on, and return the tokens that are read."""
-        strays = sorted({*prompts.layers, *prompts.adapters} - {*range(self.depth)})
-        require(not strays, f"There are prompts for block {some(strays)}, but blocks count from 0 to {self.depth - 1}.")
-        absent = 0  # how many of the positions after the first are not in `x`, as this block overwrites them anyway
-        for index in range(start, self.depth):
-            last, memory = index == self.depth - 1, None
-            if (vectors := prompts.layers.get(index)) is not None:
-                count, following = vectors.shape[-2], prompts.layers.get(index + 1)
-                drop = 0 if prompts.insert and index == min(prompts.layers) else count - absent
-                unread = (last and not prompts.read) or (following is not None and following.shape[-2] >= count)
-                if vectors.dim() == 3 or not layout.shares(x, drop):
-                    (x, layout), absent = layout.splice(x, vectors, drop), 0
-                elif unread:  # nothing uses these prompts' outputs, so they are needed only as keys and values
-                    x, memory, absent = put_after_first(x, None, drop), vectors[None], count
-                else:
-                    x, absent = put_after_first(x, vectors, drop), 0
-            read = (prompts.positions if prompts.read else 0) if last else None
-            x = self._apply(self.blocks[index], x, layout, dtype, memory, read, prompts.adapters.get(index))
-        return x
-
-    def _apply(
-        self,
-        block: Block,
-        x: Tensor,
-        layout: Layout,
-        dtype: torch.dtype,
-        memory: Tensor | None = None,
-        read: int | None = None,
-        adapter: Adapter | None = None,
+    def upper(
+        self, x: Tensor, layout: Layout, start: int, prompts: Prompts, dtype: torch.dtype, reads_prompts: bool = False
     ) -> Tensor:
-        normed = block.ln_1(x)
-        cast = normed.to(dtype)
-        kv = block.kv(cast)
-        if memory is not None:
-            memory = block.kv(block.ln_1(memory).to(dtype)).expand(len(x), -1, -1)
-        if read is not None:
-            x, normed = layout.read(x, read), layout.read(normed, read)
-            cast = normed.to(dtype)
-        x = x + block.out(layout.attend(block.q(cast), kv, memory, self.heads))
-        x = x + block.down(block.activation(block.up(block.ln_2(x).to(dtype))))
-        return x if adapter is None else x + adapter.function(normed, *adapter.weights)
+        """Run the blocks from `start` on, and return the tokens that the layout reads."""
+        missing = 0  # positions for prompts that the previous block left out of the stream, and that this one refills
+        for index in range(max(0, start), self.depth):
+            count, as_keys, last = prompts.count_at(index), None, index == self.depth - 1
+            if index in prompts.updates:
+                update = prompts.updates[index]
+                vectors, shared = update.function(layout.take(x, count), *update.weights), layout.shares(x, count)
+                x, layout = (
+                    (replaced(x, layout.lead, count, vectors), layout) if shared else layout.splice(x, vectors, count)
+                )
+            elif index in prompts.layers:
+                vectors = prompts.layers[index]
+                drop = 0 if prompts.insert and index == min(prompts.layers) else count - missing
+                refilled = index + 1 in prompts.layers and prompts.count_at(index + 1) >= count
+                if is_per_row(vectors) or not layout.shares(x, drop):
+                    x, layout = layout.splice(x, vectors, drop)
+                elif refilled or (last and not reads_prompts):  # nothing would use their outputs
+                    x, as_keys = replaced(x, layout.lead, drop, None), vectors
+                else:
+                    x = replaced(x, layout.lead, drop, vectors)
+            missing = 0 if as_keys is None else count
+            x = self.blocks[index](x, layout, dtype, prompts.weights, prompts.adapters.get(index), as_keys, last)
+        return x
+
+
+class Tower(nn.Module):
+    """It has no parameters: what is learned comes with each call, in `Prompts`.
+
+    `lower` runs the part that some prompts leave frozen, whose output can be kept, and `upper` the rest.
+    """
+
+    depth: int
+    width: int
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._tensors: dict[str, tuple[int, torch.Size]] = {}  # by name: the first block that it changes, and its shape
+
+    def _index(self, tensors: Tensors, transformer: Transformer, inputs: tuple[str, ...]) -> None:
+        """The tensors whose names start with one of `inputs` act before the blocks."""
+        for name, tensor in tensors.items():
+            inside = name.startswith(transformer.prefix)
+            block = int(name.removeprefix(transformer.prefix).partition(".")[0]) if inside else self.depth - 1
+            self._tensors[name] = INPUT if name.startswith(inputs) else block, tensor.shape
+        for index, each in enumerate(transformer.blocks):
+            self._tensors |= dict.fromkeys(each.aliases.values(), (index, torch.Size([self.width] * 2)))
+
+    def frozen_depth(self, prompts: Prompts) -> int:
+        """How many blocks at the bottom compute what they would without these prompts. It refuses what does not fit."""
+        if strays := [index for index in prompts.blocks if not 0 <= index < self.depth]:
+            raise Refusal(f"There are prompts for block {some(strays)}, but blocks count from 0 to {self.depth - 1}.")
+        for index in prompts.updates:
+            if index in prompts.layers or not prompts.count_at(index):
+                raise Refusal(f"The update of block {index} needs prompts below that block, and no `layers` at it.")
+        touched = [*prompts.blocks, *([] if prompts.context is None else [0]), self.depth - 1]
+        for name, own in prompts.weights.items():
+            if name not in self._tensors:
+                raise unknown("weight of this tower", name, self._tensors)
+            block, shape = self._tensors[name]
+            low_rank = isinstance(own, LowRank)
+            given = (len(own.up), own.down.shape[1]) if isinstance(own, LowRank) else tuple(own.shape)
+            if given != ((shape[0], shape[1:].numel()) if low_rank and len(shape) > 1 else tuple(shape)):
+                raise Refusal(f"{name} has the shape {tuple(shape)}, and the method's has {given}.")
+            touched.append(block)
+        return min(touched)

@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from vlprompt import plugins
 from vlprompt.config.merging import flatten, nest
 from vlprompt.config.quirks import canonical
 from vlprompt.config.schema import Settings
@@ -25,11 +26,11 @@ def shipped(folder: str) -> Path:
 
 
 def find_config(name: str) -> Path:
-    """The user's file. A path under configs/ that is not here means the shipped one."""
-    path, top = user_path(name), shipped("configs").parent
+    """The user's file. A path under configs/ that is not here means the shipped or an included one."""
+    path, tops = user_path(name), [*plugins.included, shipped("configs").parent]
     if path.exists():
         return path
-    files = {file.relative_to(top).as_posix(): file for file in top.glob("configs/*/**/*.yaml")}
+    files = {file.relative_to(top).as_posix(): file for top in tops for file in top.glob("configs/*/**/*.yaml")}
     if Path(name).as_posix() in files:
         return files[Path(name).as_posix()]
     raise unknown("config file", name, [*files, *map(str, Path(name).parent.glob("*.yaml"))])
@@ -46,8 +47,23 @@ def lineage(path: Path) -> dict[Path, Settings]:
         found = {path: flatten(tree), **found}
         if base is None:
             return found
-        beside = user_path(path.parent / str(base))
-        path = beside if beside.is_file() else find_config(str(base))
+        path = _base_of(path, str(base))
+
+
+def _base_of(path: Path, base: str) -> Path:
+    """The file beside it. A shipped recipe that was copied elsewhere goes on naming the shipped base."""
+    if (beside := user_path(path.parent / base)).is_file():
+        return beside
+    own = shipped("configs") / "trainers" / path.parent.name
+    tail = Path(*(part for part in Path(base).parts if part != ".."))
+    places = [own / base, shipped("configs") / tail] if not Path(base).is_absolute() else []
+    if found := next((user_path(place) for place in places if user_path(place).is_file()), None):
+        return found
+    require(
+        base.startswith("configs/"),
+        f"{path} has the {BASE} {base}, which is not beside it. `vlprompt configs DIR` writes recipes that need no other.",
+    )
+    return find_config(base)
 
 
 def read_config(path: Path) -> Settings:

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from vlprompt import plugins
 from vlprompt.config.files import read_config, shipped, standalone
 from vlprompt.config.merging import literal
 from vlprompt.config.quirks import canonical
@@ -26,12 +27,24 @@ class Recipe(NamedTuple):
     overrides: Settings
 
 
+class Loan(NamedTuple):
+    """Whose recipes a trainer takes while it has none, and which of their keys it spells otherwise."""
+
+    trainer: str
+    keys: dict[str, str]
+
+
+BORROWED: dict[str, Loan] = {}
+
+
 class Recipes:
-    """The files of `folders`, of which the first that has one wins, and then the shipped ones."""
+    """The files of `folders`, of which the first that has one wins, then the shipped ones, then the included ones."""
 
     def __init__(self, folders: Sequence[Path] = ()) -> None:
-        self.folders = [*folders, shipped("configs")]
+        self._edited = bool(folders)
+        self.folders = [*folders, shipped("configs"), *(folder / "configs" for folder in plugins.included)]
         self.read, self.table, self.ablations = cache(self._read), cache(self._table), cache(self._ablations)
+        self.files_in = cache(self._files_in)
 
     def path(self, file: str) -> Path | None:
         return next((folder / file for folder in self.folders if (folder / file).is_file()), None)
@@ -53,16 +66,30 @@ class Recipes:
             merged |= table
         return merged
 
+    def owner(self, trainer: str) -> str:
+        """The trainer whose files serve this one."""
+        lender = BORROWED.get(trainer)
+        return self.owner(lender.trainer) if lender and not self.files_in(f"trainers/{trainer}") else trainer
+
     def rules(self, trainer: str) -> dict[str, Any]:
-        return dict(self.table("recipes.yaml").get(trainer, {}))
+        return dict(self.table("recipes.yaml").get(self.owner(trainer), {}))
 
     def recipe(self, trainer: str, protocol: str, dataset: str, shots: int) -> Recipe:
         """`protocol` is "base2new", "few-shot" or "transfer"; `dataset` is the key of the one trained on."""
+        if self.owner(trainer) != trainer:
+            lender, keys = BORROWED[trainer]
+            file, overrides = self.recipe(lender, protocol, dataset, shots)
+            theirs = {canonical(key): value for key, value in ((self.read(file) or {}) | overrides).items()}
+            return Recipe(file, overrides | {keys[key]: value for key, value in theirs.items() if key in keys})
         rules = self.rules(trainer)
         cases = (f"{protocol} {dataset}", f"{protocol} {shots}", protocol, "default")
-        name = next((rules[case] for case in cases if case in rules), DEFAULT_RECIPE)
+        name = next((rules[case] for case in cases if case in rules), self._usual(trainer))
         overrides = rules.get("overrides", {})
         return Recipe(f"trainers/{trainer}/{name}.yaml", overrides.get(cases[0], overrides.get(dataset, {})))
+
+    def _usual(self, trainer: str) -> str:
+        files = self.files_in(f"trainers/{trainer}")
+        return Path(min(files)).stem if len(files) == 1 else DEFAULT_RECIPE
 
     def settings(self, trainer: str, protocol: str, dataset: str, shots: int) -> Settings | None:
         file, overrides = self.recipe(trainer, protocol, dataset, shots)
@@ -73,7 +100,7 @@ class Recipes:
         """What each of a trainer's ablations changes in a recipe."""
         folder = f"trainers/{trainer}"
         base = f"{folder}/{self.table('ablations.yaml').get(trainer, {}).get('base', DEFAULT_RECIPE)}.yaml"
-        ours = shipped_recipes() if len(self.folders) > 1 else self
+        ours = shipped_recipes() if self._edited else self
         found = {}
         for file in sorted(self._files_in(f"{folder}/ablations")):
             name = Path(file).stem
@@ -89,9 +116,9 @@ class Recipes:
 
     def edition(self, trainer: str, protocol: str, ablation: str = "") -> str:
         """A name for all that decides results in a trainer's recipes for one protocol."""
-        rules = self.rules(trainer)
+        rules, trainer = self.rules(trainer), self.owner(trainer)
         cases = {case: name for case, name in rules.items() if case.split()[0] == protocol}
-        cases.setdefault(protocol, rules.get("default", DEFAULT_RECIPE))
+        cases.setdefault(protocol, rules.get("default", self._usual(trainer)))
         files = {case: _plain(self.read(f"trainers/{trainer}/{name}.yaml") or {}) for case, name in cases.items()}
         decisive = {case: {k: v for k, v in values.items() if is_decisive(k)} for case, values in files.items()}
         return digest(decisive, rules.get("overrides", {}), _plain(self.ablations(trainer).get(ablation, {})))[:8]
@@ -107,8 +134,13 @@ def _plain(written: Settings) -> Settings:
     return {canonical(key): _value(value) for key, value in written.items()}
 
 
-@cache
 def shipped_recipes() -> Recipes:
+    """With the included ones."""
+    return _kept(tuple(plugins.included))
+
+
+@cache
+def _kept(included: tuple[Path, ...]) -> Recipes:
     return Recipes()
 
 

@@ -18,6 +18,8 @@ DECISIVE: Settings = {
     "DATASET.SUBSAMPLE_CLASSES": "all",
     "DATASET.VAL_SHOTS": 0,  # ours
     "DATASET.TEMPLATE": "",  # ours; also a list
+    "DATASET.DESCRIPTIONS": "",  # ours
+    "DATASET.WITHIN_BASE": False,  # ours
     "DATALOADER.TRAIN_X.BATCH_SIZE": 32,
     "INPUT.SIZE": [224, 224],
     "INPUT.INTERPOLATION": "bicubic",
@@ -62,6 +64,8 @@ NEUTRAL: Settings = {
     "DATASET.SHOTS_FILE": "",
     "DATALOADER.NUM_WORKERS": 4,
     "DATALOADER.TEST.BATCH_SIZE": 32,
+    "DATALOADER.MEMORY_GB": 4.0,  # ours
+    "TRAIN.COMPILE": False,  # ours
     "TRAIN.PRINT_FREQ": 10,
     "TRAIN.CHECKPOINT_FREQ": 0,
     "TRAIN.MEMORY_GB": 0.0,  # ours
@@ -69,12 +73,13 @@ NEUTRAL: Settings = {
     "TEST.PER_CLASS_RESULT": False,
     "TEST.COMPUTE_CMAT": False,
     "TEST.EVERY_EPOCH": False,  # ours
-    # Ours: what a run is for. The first three are also flags.
+    # Ours: what a run is for. The first three are also flags, and a search fills the last in.
     "RUN.EVAL_ONLY": False,
     "RUN.MODEL_DIR": "",
     "RUN.LOAD_EPOCH": -1,
     "RUN.PROTOCOL": "",
     "RUN.ABLATION": "",
+    "RUN.CHOSEN_ON": "",
 }
 
 # Any other value of these would change a Dassl run in a way that is not implemented.
@@ -96,12 +101,19 @@ CORE = DECISIVE | NEUTRAL | FIXED
 BACKBONE = "MODEL.BACKBONE.NAME"
 PREPROCESSING = ("INPUT.SIZE", "INPUT.INTERPOLATION", "INPUT.PIXEL_MEAN", "INPUT.PIXEL_STD")
 # An evaluation has its own values of these, and of its method's `test_settings`.
-SCORING = ("TEST.SPLIT", "TEST.EVALUATOR", "DATASET.TEMPLATE", "DATASET.VAL_SHOTS")
+SCORING = ("TEST.SPLIT", "TEST.EVALUATOR", "DATASET.TEMPLATE", "DATASET.DESCRIPTIONS", "DATASET.VAL_SHOTS")
 
 
 def is_for_training(key: str) -> bool:
     """Whether a core key means nothing to a run that trains nothing."""
-    return key in DECISIVE and key not in (BACKBONE, "TRAINER.NAME", "DATASET.NAME", *PREPROCESSING, *SCORING)
+    return key in DECISIVE and key not in (
+        BACKBONE,
+        "TRAINER.NAME",
+        "DATASET.NAME",
+        "DATASET.WITHIN_BASE",
+        *PREPROCESSING,
+        *SCORING,
+    )
 
 
 def is_decisive(key: str) -> bool:

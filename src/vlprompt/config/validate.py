@@ -20,9 +20,10 @@ CHOICES = {
 }
 MINIMA = {
     **dict.fromkeys(("DATALOADER.TRAIN_X.BATCH_SIZE", "DATALOADER.TEST.BATCH_SIZE"), 1),
-    **dict.fromkeys(("OPTIM.MAX_EPOCH", "TRAIN.PRINT_FREQ"), 1),
+    "TRAIN.PRINT_FREQ": 1,
     **dict.fromkeys(("OPTIM.LR", "OPTIM.WEIGHT_DECAY", "OPTIM.MOMENTUM"), 0),
-    **dict.fromkeys(("DATASET.VAL_SHOTS", "TRAIN.MEMORY_GB", "TRAIN.CHECKPOINT_FREQ", "INPUT.VIEWS"), 0),
+    **dict.fromkeys(("DATALOADER.MEMORY_GB", "TRAIN.MEMORY_GB", "TRAIN.CHECKPOINT_FREQ", "INPUT.VIEWS"), 0),
+    "DATASET.VAL_SHOTS": -1,
 }
 
 
@@ -35,8 +36,11 @@ def require_template(templates: str | Sequence[str]) -> None:
         require("{}" in template, f"The template {template!r} has no {{}} for the class name.")
 
 
-def validate(settings: Settings) -> None:
-    for key, only in FIXED.items():
+def validate(settings: Settings, fixed: Settings, counts_steps: bool) -> None:
+    """`fixed` and `counts_steps` are the method's."""
+    epochs = settings["OPTIM.MAX_EPOCH"]
+    require(epochs >= 1 or (counts_steps and epochs == -1), f"OPTIM.MAX_EPOCH must be at least 1, not {epochs}.")
+    for key, only in (FIXED | fixed).items():
         require(settings[key] == only, f"{key} {settings[key]!r} is not implemented. Leave it at {only!r}.")
     for key, choices in CHOICES.items():
         require_choice(key, settings[key], choices)

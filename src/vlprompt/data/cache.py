@@ -8,16 +8,20 @@ from __future__ import annotations
 
 import math
 import os
+import shutil
 import zlib
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import platformdirs
 
 from vlprompt.errors import Refusal
-from vlprompt.files import user_path, write_atomically
+from vlprompt.files import replacing, user_path
 
 DEFAULT_GB = 20
+SHARES = {"blocks": 0.75, "features": 0.24, "contents": 0.01}  # so that large entries do not push out small ones
+FREE_SHARE = 0.05  # of the disk, which the cache leaves for checkpoints and results
 SUFFIX = ".f32"
 
 
@@ -30,28 +34,33 @@ class Cache:
         self.folder = cache_folder() / kind
         setting = os.environ.get("VLPROMPT_CACHE_GB") or DEFAULT_GB
         try:
-            self.capacity = int(float(setting) * 1e9)
+            self.capacity = int(float(setting) * 1e9 * SHARES[kind])
         except (ValueError, OverflowError):
             raise Refusal(f"VLPROMPT_CACHE_GB is {setting!r}. Give a number, or 0 for no cache.") from None
         self._room = -math.inf  # bytes to write before the folder is measured again
 
-    def get(self, key: str) -> bytes | None:
+    def has(self, key: str) -> bool:
+        return self.capacity > 0 and (self.folder / (key + SUFFIX)).is_file()
+
+    def get(self, key: str) -> memoryview | None:
         """The entry, or None if it is absent or damaged."""
-        path = self.folder / (key + SUFFIX)
-        content = b""
+        path, content = self.folder / (key + SUFFIX), memoryview(b"")
         if self.capacity > 0:
             with suppress(OSError):
-                content = path.read_bytes()
+                content = np.fromfile(path, np.uint8).data
                 os.utime(path)
-        if content[:4] != _checksum(key, content[4:]):
-            return None
-        return content[4:]
+        return content[4:] if content[:4] == _checksum(key, content[4:]) else None
 
-    def put(self, key: str, content: bytes) -> None:
+    def put(self, key: str, content: bytes | memoryview) -> None:
         if len(content) > self.capacity:
             return
         with suppress(OSError):
-            write_atomically(self.folder / (key + SUFFIX), _checksum(key, content) + content, durable=False)
+            self.folder.mkdir(parents=True, exist_ok=True)
+            disk = shutil.disk_usage(self.folder)
+            if disk.free - len(content) < min(FREE_SHARE * disk.total, 5e9):
+                return
+            with replacing(self.folder / (key + SUFFIX), durable=False) as file:
+                file.writelines([_checksum(key, content), content])
             self._room -= len(content) + 4
             if self._room < 0:
                 self._trim()
@@ -72,5 +81,5 @@ class Cache:
             excess -= size
 
 
-def _checksum(key: str, content: bytes) -> bytes:
+def _checksum(key: str, content: bytes | memoryview) -> bytes:
     return zlib.crc32(content, zlib.crc32(key.encode())).to_bytes(4, "little")

@@ -122,10 +122,11 @@ class ImageSet:
         cache = Cache("contents")
 
         def read(name: str, shard: Sequence[Sample]) -> list[str]:
-            if (known := cache.get(name)) is None:
-                known = " ".join(content_of(sample.path) for sample in shard).encode()
-                cache.put(name, known)
-            return known.decode().split()
+            if (known := cache.get(name)) is not None:
+                return bytes(known).decode().split()
+            found = [content_of(sample.path) for sample in shard]
+            cache.put(name, " ".join(found).encode())
+            return found
 
         with ThreadPoolExecutor(8) as pool:
             return [content for shard in pool.map(read, *zip(*self.shards)) for content in shard]

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from vlprompt.data import pickles
+from vlprompt import pickles
 from vlprompt.data.dataset import Sample
 from vlprompt.data.listing import nearest
 from vlprompt.errors import Refusal, require, some

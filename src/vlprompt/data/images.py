@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -20,6 +21,23 @@ Source = str | os.PathLike[str] | Image.Image
 
 class Unreadable(Refusal):
     """An image file is damaged, or of a kind that cannot be decoded."""
+
+
+class Decoded:
+    """Keeps the images that it reads, for as long as they fit so many bytes."""
+
+    def __init__(self, room: float) -> None:
+        self._room, self._lock = room, threading.Lock()
+        self._images: dict[tuple[str, bool], Image.Image] = {}
+
+    def read(self, path: str, as_seen: bool) -> Image.Image:
+        if (image := self._images.get((path, as_seen))) is None:
+            image = read_rgb(path, as_seen)
+            with self._lock:
+                if (size := 4 * image.width * image.height) <= self._room:  # Pillow pads RGB to four bytes
+                    self._room -= size
+                    self._images[path, as_seen] = image
+        return image
 
 
 def faults_in(paths: Sequence[str], as_seen: bool) -> list[str]:

@@ -42,7 +42,7 @@ class Task:
         require(
             split in self.splits,
             f"{self.title} has no validation images apart from its test set, so TEST.SPLIT val and "
-            "TEST.FINAL_MODEL best_val cannot be used with it.",
+            "TEST.FINAL_MODEL best_val cannot be used with it. With fewer shots, the other training images serve.",
         )
         samples = self.read(split)
         require(samples, "\n".join([f"{self.title} has no {split} images for the chosen classes.", *self.remarks]))
@@ -51,7 +51,12 @@ class Task:
     def among(self, labels: Sequence[int]) -> Task:
         """The task of some classes, renumbered from 0."""
         names = [self.classnames[label] for label in labels]
-        return replace(self, classnames=names, read=cache(lambda split: keep(self.read(split), labels)))
+        return replace(
+            self,
+            classnames=names,
+            read=cache(lambda split: keep(self.read(split), labels)),
+            pool=lambda: keep(self.pool(), labels),
+        )
 
 
 class Shots(NamedTuple):
@@ -88,10 +93,16 @@ def few_shot_task(dataset: Dataset, shots: Shots, log: Callable[[str], None]) ->
     require_class_count(len(names))
     counts = {"train": shots.train, "val": shots.val or min(shots.train, VAL_SHOTS)}
 
+    spare = "train" in dataset.splits and "val" not in dataset.splits and shots.train > 0  # validates on the rest
+
     def draw(split: str) -> list[Sample]:
         if saved := _saved(dataset, shots, split):
             log(f"Using the {split} shots in {saved}")
             return listed_shots(saved, split, dataset.samples(split))
+        if split == "val" and spare:
+            taken = {*drawn("train")}
+            rest = [sample for sample in dataset.samples("train") if sample not in taken]
+            return draw_shots(rest, counts["val"] if counts["val"] > 0 else shots.train, random.Random(shots.seed))
         if counts.get(split, -1) < 1:
             return dataset.samples(split)
         generator = random.Random(shots.seed)
@@ -99,12 +110,13 @@ def few_shot_task(dataset: Dataset, shots: Shots, log: Callable[[str], None]) ->
             draw_shots(dataset.samples("train"), shots.train, generator)
         return draw_shots(dataset.samples(split), counts[split], generator)
 
+    drawn = cache(draw)
     return Task(
         title=dataset.title,
         classnames=names,
         template=dataset.template,
-        splits=dataset.splits,
-        read=cache(draw),
+        splits=(*dataset.splits, "val") if spare else dataset.splits,
+        read=drawn,
         as_seen=dataset.as_seen,
         official=dataset.official,
         place=os.path.realpath(dataset.root) if dataset.own else "",

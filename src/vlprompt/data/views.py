@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import math
 import random
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from vlprompt.data.dataset import Sample
-from vlprompt.data.images import Source, read_rgb
+from vlprompt.data.images import Decoded, Source, read_rgb
 from vlprompt.files import derive_seed
 
 Pixels = NDArray[np.uint8]  # [side, side, 3]
@@ -32,32 +33,61 @@ class Augmentation:
 
 @dataclass(frozen=True)
 class Views:
-    """Test views, or with `augmentation` the training views of one epoch."""
+    """Test views, or with `augmentation` the training views of one epoch.
+
+    With `extra`, so many random views with that `crop_scale` are stacked behind each. In testing they are the same
+    for every image, so that its name changes nothing.
+    """
 
     side: int
     interpolation: str
     as_seen: bool
     augmentation: Augmentation | None = None
+    squash: bool = False  # a test view is the whole image, scaled
+    extra: int = 0
+    crop_scale: tuple[float, float] | None = None
+    decoded: Decoded | None = field(default=None, compare=False)
+
+    @property
+    def key(self) -> dict[str, Any]:
+        """All that decides the first view."""
+        key = {"side": self.side, "interpolation": self.interpolation, "as_seen": self.as_seen}
+        return (
+            key
+            | {"augmentation": self.augmentation and asdict(self.augmentation)}
+            | ({"squash": 1} if self.squash else {})
+        )
 
     def __call__(self, sample: Sample) -> Pixels:
-        if self.augmentation is None:
-            return self.centre(sample.path)
-        how = self.augmentation
+        if (how := self.augmentation) is None:
+            return self.of_source(sample.path)
+        image = (self.decoded.read if self.decoded else read_rgb)(sample.path, self.as_seen)
         generator = random.Random(derive_seed(how.seed, how.epoch, sample.key))
-        image = read_rgb(sample.path, self.as_seen)
-        if how.crop_scale:
-            image = image.crop(crop_box(*image.size, how.crop_scale, generator))
+        return self._with_extra(self._random(image, how.crop_scale, how.flip, generator), image, generator)
+
+    def of_source(self, source: Source) -> Pixels:
+        """The test view: scale the short side, then crop the centre, rounding as torchvision does."""
+        image = read_rgb(source, self.as_seen)
+        width, height = (
+            self.side if self.squash else int(self.side * length / min(image.size)) for length in image.size
+        )
+        left, top = round((width - self.side) / 2), round((height - self.side) / 2)
+        view = np.asarray(self._resize(image, width, height).crop((left, top, left + self.side, top + self.side)))
+        return self._with_extra(view, image, random.Random(0))
+
+    def _with_extra(self, view: Pixels, image: Image.Image, generator: random.Random) -> Pixels:
+        more = [self._random(image, self.crop_scale, True, generator) for _ in range(self.extra)]
+        return np.stack([view, *more]) if more else view
+
+    def _random(
+        self, image: Image.Image, scale: tuple[float, float] | None, flip: bool, generator: random.Random
+    ) -> Pixels:
+        if scale:
+            image = image.crop(crop_box(*image.size, scale, generator))
         image = self._resize(image, self.side, self.side)
-        if how.flip and generator.random() < 0.5:
+        if flip and generator.random() < 0.5:
             image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         return np.asarray(image)
-
-    def centre(self, source: Source) -> Pixels:
-        """Scale the short side, then crop the centre, rounding as torchvision does."""
-        image = read_rgb(source, self.as_seen)
-        width, height = (int(self.side * length / min(image.size)) for length in image.size)
-        left, top = round((width - self.side) / 2), round((height - self.side) / 2)
-        return np.asarray(self._resize(image, width, height).crop((left, top, left + self.side, top + self.side)))
 
     def _resize(self, image: Image.Image, width: int, height: int) -> Image.Image:
         return image.resize((width, height), Image.Resampling[self.interpolation.upper()])

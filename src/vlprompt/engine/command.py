@@ -5,10 +5,12 @@ from __future__ import annotations
 import argparse
 import ctypes
 import platform
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from vlprompt import plugins
 from vlprompt.config import merging, quirks
 from vlprompt.config.files import find_config, read_config
 from vlprompt.config.recipes import shipped_recipes
@@ -38,12 +40,18 @@ FLAGS = {
 }
 
 
+def add_include(parser: argparse.ArgumentParser) -> None:
+    text = "a file or a folder with your own methods, datasets and configs/"
+    parser.add_argument("--include", nargs="+", action="extend", default=[], metavar="PATH", help=text)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     for flag, (key, text) in FLAGS.items():
         many = flag.endswith(("transforms", "domains"))
         parser.add_argument(flag, dest=key, metavar=flag[2:].upper(), nargs="+" if many else None, help=text)
     parser.add_argument("--dataset-config-file", metavar="YAML", help="or just a name, such as eurosat")
     parser.add_argument("--config-file", metavar="YAML", help="default: the trainer's base-to-new recipe")
+    add_include(parser)
     parser.add_argument("--eval-only", action="store_true", help="score the model in --model-dir")
     parser.add_argument("--model-dir", default="", help="the output folder of a training run")
     parser.add_argument("--load-epoch", type=int, help="default: the run's final model")
@@ -57,6 +65,14 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(words)
 
 
+def _take_back_pairs(args: argparse.Namespace) -> None:
+    """--include takes every word that follows it, the KEY VALUE pairs too."""
+    is_key = [bool(re.fullmatch(r"[A-Z][A-Z_]*(\.\w+)*", w)) and not user_path(w).exists() for w in args.include]
+    if any(is_key):
+        first = is_key.index(True)
+        args.include, args.opts = args.include[:first], args.include[first:] + args.opts
+
+
 def _typed(args: argparse.Namespace) -> Settings:
     flags = {key: value for key, _ in FLAGS.values() if (value := getattr(args, key))}
     flags |= {"RUN.EVAL_ONLY": True} if args.eval_only else {}
@@ -67,11 +83,14 @@ def _typed(args: argparse.Namespace) -> Settings:
 
 def read_settings(args: argparse.Namespace) -> Settings:
     """Later wins: defaults, the dataset's file, the trainer's file, flags, pairs."""
+    _take_back_pairs(args)
+    plugins.include(args.include)
     defaults, typed = all_defaults(), _typed(args)
     dataset: Settings = {}
     if name := args.dataset_config_file:
-        bare = not user_path(name).is_file() and not user_path(name).suffix
-        dataset = {"DATASET.NAME": repr(name)} if bare else read_config(find_config(name))
+        bare = not user_path(name).is_file() and user_path(name).suffix not in (".yaml", ".yml")
+        path = shipped_recipes().path(f"datasets/{name}.yaml") if bare else find_config(name)
+        dataset = read_config(path) if path else {"DATASET.NAME": repr(name)}
     recipe = read_config(find_config(args.config_file)) if args.config_file else {}
     settings = merging.merge(defaults, dataset, recipe, typed)
     require(settings["TRAINER.NAME"], "Name a method with --trainer, such as --trainer EvoPrompt.")
@@ -81,13 +100,20 @@ def read_settings(args: argparse.Namespace) -> Settings:
         _require_no_evaluation(find_config(args.config_file), settings, method.learns)
     else:
         default = shipped_recipes().settings(method.__name__, "base2new", key, settings["DATASET.NUM_SHOTS"])
-        require(default is not None, f"{method.__name__} has no recipe. Name one with --config-file.")
+        require(default is not None, no_recipe(method.__name__, "Name one with --config-file"))
         settings = merging.merge(defaults, dataset, default or {}, typed)
     require(
         settings["RUN.EVAL_ONLY"] or not (settings["RUN.MODEL_DIR"] or settings["RUN.LOAD_EPOCH"] >= 0),
         "--model-dir and --load-epoch need --eval-only. To train on from a checkpoint, set MODEL.INIT_WEIGHTS.",
     )
     return settings | {"TRAINER.NAME": method.__name__, "DATASET.NAME": name}
+
+
+def no_recipe(trainer: str, cure: str) -> str:
+    return (
+        f"{trainer} has no recipe. {cure}, put one beside its file as configs/trainers/{trainer}/vit_b16.yaml, "
+        'or have its class name another method\'s: recipe = "CoOp".'
+    )
 
 
 def _require_no_evaluation(file: Path, settings: Settings, learns: bool) -> None:
@@ -103,7 +129,8 @@ def _require_no_evaluation(file: Path, settings: Settings, learns: bool) -> None
 def build_trainer(args: argparse.Namespace, library: Library | None = None, quiet: bool = False) -> Trainer:
     from vlprompt.engine.trainer import Trainer, trainer_class
 
-    settings, typed = read_settings(args), [*map(quirks.canonical, _typed(args))]
+    settings = read_settings(args)
+    typed = [*map(quirks.canonical, _typed(args))]
     method = find_method(settings["TRAINER.NAME"])
     others = {key: settings.get(key) for key in typed if key not in CORE | method.defaults()}
     for key, value in others.items():

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import io
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import redirect_stdout
+from contextlib import nullcontext, redirect_stdout
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from vlprompt.data.content import ImageSet
+from vlprompt.engine.cost import Meter
 from vlprompt.engine.experiment import Experiment
 from vlprompt.errors import Refusal, require
-from vlprompt.files import replacing
+from vlprompt.files import replacing, user_path
+from vlprompt.runs import predictions as kept
+from vlprompt.runs.folder import RunFolder
 from vlprompt.runs.record import FAR_BELOW, Json
 
 ZERO_SHOT_IMAGES = 128  # encoded for the comparison, where frozen features are not at hand
@@ -53,18 +58,25 @@ class Predictions:
         return matrix.div_(self._count(self.labels).clamp(min=1)[:, None])
 
 
-def evaluate(experiment: Experiment, split: str, evaluator: Any, folder: Path, log: Callable[[str], None]) -> Json:
+def evaluate(experiment: Experiment, split: str, evaluator: Any, folder: RunFolder, log: Callable[[str], None]) -> Json:
     """Score the run's classes and print the result, or have a Dassl `evaluator` print it."""
     log(f"Evaluate on the *{split}* set")
     options, images = experiment.model.cfg.TEST, experiment.scored(experiment.subset, split)
-    predictions = predict(experiment, experiment.subset, images, evaluator)
+    meter, root = Meter(experiment), os.path.join(user_path(experiment.settings["DATASET.ROOT"]), "")
+    predictions = predict(experiment, experiment.subset, images, evaluator, meter)
+    paths = np.array([sample.path.removeprefix(root) for sample in images.samples])
+    kept.write(
+        folder.path,
+        kept.Kept(paths, np.array(predictions.classnames), predictions.labels.numpy(), predictions.predicted.numpy()),
+    )
+    folder.record_cost("testing", meter.cost)
     figures = predictions.figures(options.PER_CLASS_RESULT)
     if evaluator is None:
         log("\n".join(result_lines(figures)))
         if options.COMPUTE_CMAT:
-            with replacing(folder / "cmat.pt") as file:
+            with replacing(folder.path / "cmat.pt") as file:
                 torch.save(predictions.confusion(), file)
-            log(f"Confusion matrix is saved to {folder / 'cmat.pt'}")
+            log(f"Confusion matrix is saved to {folder.path / 'cmat.pt'}")
     else:
         with redirect_stdout(io.StringIO()) as printed:
             metrics = evaluator.evaluate()
@@ -84,7 +96,7 @@ def zero_shot_if_better(experiment: Experiment, images: ImageSet, ours: Predicti
     model, classes = experiment.model, experiment.classes(experiment.subset)
     if not (model.method.learns and classes.trained):
         return None
-    some = slice(None, None, 1 if model.image_tower_is_frozen else math.ceil(len(images) / ZERO_SHOT_IMAGES))
+    some = slice(None, None, 1 if model.stored_depth() is None else math.ceil(len(images) / ZERO_SHOT_IMAGES))
     images = images if some.step == 1 else ImageSet(images.samples[some], images.as_seen)
     features = experiment.feed.frozen(images, model.views(images.as_seen))
     predicted = torch.cat([(part @ classes.anchors.T).argmax(1) for part in features.split(1024)]).cpu()
@@ -95,18 +107,21 @@ def zero_shot_if_better(experiment: Experiment, images: ImageSet, ours: Predicti
 
 
 @torch.no_grad()
-def predict(experiment: Experiment, subset: str, images: ImageSet, evaluator: Any = None) -> Predictions:
+def predict(
+    experiment: Experiment, subset: str, images: ImageSet, evaluator: Any = None, meter: Meter | None = None
+) -> Predictions:
     """`evaluator` is a Dassl evaluator that is shown every batch too."""
     model, classes = experiment.model, experiment.classes(subset)
-    labels, score = torch.tensor(images.labels), model.method.scorer(classes)
+    labels, score = torch.tensor(images.labels), model.scorer(classes)
     predicted, invalid, done = [], [], 0
-    for batch in experiment.feed.testing(images):
-        scores = score(batch)
-        predicted.append(scores.argmax(1))
-        invalid.append(~scores.amax(1).isfinite())
-        if evaluator is not None:
-            evaluator.process(scores, labels[done : done + len(scores)].to(scores.device))
-        done += len(scores)
+    with meter.measured(len(images)) if meter else nullcontext():
+        for batch in experiment.feed.testing(images):
+            scores = model.encoder.retrying(partial(score, batch))
+            predicted.append(scores.argmax(1))
+            invalid.append(~scores.amax(1).isfinite())
+            if evaluator is not None:
+                evaluator.process(scores, labels[done : done + len(scores)].to(scores.device))
+            done += len(scores)
     model.clip.require_intact()
     if len(bad := torch.cat(invalid).nonzero()):
         raise Refusal(

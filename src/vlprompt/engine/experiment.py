@@ -14,6 +14,8 @@ import torch
 from vlprompt.config.recipes import shipped_recipes
 from vlprompt.config.schema import Settings
 from vlprompt.data.content import ImageSet, content_of
+from vlprompt.data.dataset import class_key
+from vlprompt.data.descriptions import read_descriptions
 from vlprompt.data.registry import name_and_key
 from vlprompt.data.task import Task
 from vlprompt.engine.classes import Classes, ClassList
@@ -22,6 +24,7 @@ from vlprompt.engine.idle import idle_settings
 from vlprompt.engine.model import Model, decisive_settings
 from vlprompt.engine.registry import code_of
 from vlprompt.engine.seen import Seen, is_its_dataset
+from vlprompt.engine.shots import TrainingSet
 from vlprompt.engine.tasks import LEAST_CLASSES, halved, require_new, unseen
 from vlprompt.errors import require, some
 from vlprompt.files import digest, user_path
@@ -44,6 +47,8 @@ class Source:
 
 def class_list(settings: Settings, task: Task) -> ClassList:
     listed = ClassList(task.classnames, name_and_key(settings["DATASET.NAME"])[0], task.template)
+    if file := settings["DATASET.DESCRIPTIONS"]:
+        listed = replace(listed, descriptions=read_descriptions(user_path(file), task.classnames))
     return listed.with_template(settings["DATASET.TEMPLATE"])
 
 
@@ -98,7 +103,7 @@ class Experiment:
     def _label(self) -> None:
         trained = self.model.trained
         labels = model_labels(trained, shipped_recipes(), self.settings["RUN.ABLATION"], self.idle)
-        self.model.trained = replace(trained, labels=labels)
+        self.model.trained = replace(trained, labels=labels, chosen_on=self.settings["RUN.CHOSEN_ON"])
 
     # Classes and images
 
@@ -126,6 +131,8 @@ class Experiment:
         require(len(listed) >= LEAST_CLASSES, f"This needs 2 or more classes, and there is only {some(listed.names)}.")
         if trained.custom_template and not listed.custom_template and trained.dataset == listed.dataset:
             listed = listed.with_template(trained.templates)
+        if trained.descriptions and not listed.descriptions and trained.dataset == listed.dataset:
+            listed = replace(listed, descriptions=trained.descriptions)
         return self.model.bind(listed)
 
     def _offered(self, subset: str, split: str) -> ImageSet:
@@ -174,8 +181,13 @@ class Experiment:
         if short := [f"{task.classnames[label]} ({count})" for label, count in counts.items() if count < wanted]:
             self._log(f"Classes with fewer than {wanted} images use all that they have: {some(short, 20)}")
         self._log(f"Training on {len(shots):,} images")
-        self.model.method.check_training(shots.labels)
-        self.model.trained = replace(self.model.trained, data=self._data(shots, with_contents=False))
+        method = self.model.method
+        if method.class_specific and self.subset == "base":
+            self._log(f"{type(method).__name__} learns something for each class, so it cannot score the new classes")
+        method.shots = TrainingSet(self)
+        method.check_training(shots.labels)
+        data = self._data(shots, with_contents=False)
+        self.model.trained = replace(self.model.trained, data=data, epochs=self.model.epochs)
 
     def load(self, path: Path, saved: checkpoint.Checkpoint) -> None:
         """Take the weights of a checkpoint, to train on from or to end with."""
@@ -218,6 +230,8 @@ class Experiment:
         transferred = not self.own_dataset if trained.learned else self.settings["RUN.PROTOCOL"] == "cross-dataset"
         code = code_of(method)
         edited = code.source and trained.revision not in ("", code.revision)
+        listed = self.classes(self.subset).listed
+        described = listed.descriptions
         return Run(
             kind="train" if self.shots else "test",
             protocol=protocol_of(scored, transferred),
@@ -229,5 +243,6 @@ class Experiment:
             source="" if self.own_dataset else trained.data.title or "another folder",
             precision=self.model.precision,
             drawn=self.drawn.listing if self.drawn else "",
+            descriptions=digest([described.get(class_key(name)) for name in listed.names]) if described else "",
             remarks=[f"scored with other code ({code.revision}) than it was trained with"] if edited else [],
         )

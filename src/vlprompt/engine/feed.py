@@ -1,105 +1,105 @@
-"""From samples to what a step consumes: cached features if the image tower is frozen, else pixels."""
+"""From samples to what a step consumes: as little of the image tower's work as the method leaves to be done."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-import PIL
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
-from vlprompt.backbone.prompts import Prompts
-from vlprompt.data.cache import Cache
+from vlprompt.backbone.layers import upload
 from vlprompt.data.content import ImageSet
-from vlprompt.data.loader import Loader, upload
-from vlprompt.data.sample import batched
+from vlprompt.data.images import Decoded
+from vlprompt.data.loader import Loader
+from vlprompt.data.sample import Sample, batched
 from vlprompt.data.views import Augmentation, Views
-from vlprompt.engine.encoder import Images
-from vlprompt.engine.method import Draw
+from vlprompt.engine.batches import Draw
+from vlprompt.engine.images import Images, Inputs, joined
 from vlprompt.engine.model import Model
-from vlprompt.files import digest
-
-CACHE_VERSION = 1  # raise it when views or frozen features change
-BATCH = 128
+from vlprompt.engine.step import Fed
+from vlprompt.engine.stores import Stores
 
 
 class Feed:
     def __init__(self, model: Model) -> None:
-        self._model, self._cache = model, Cache("features")
-        self._kept: dict[tuple[ImageSet, Views], Tensor] = {}
-        self._loader = Loader(model.cfg.DATALOADER.NUM_WORKERS, model.device)
-        weights, device = model.clip.weights, model.device
-        stat = weights.path.stat()
-        self._tower = digest(
-            CACHE_VERSION,
-            (weights.fingerprint, stat.st_size, stat.st_mtime_ns),
-            (model.cfg.INPUT.PIXEL_MEAN, model.cfg.INPUT.PIXEL_STD),
-            (
-                str(model.encoder.dtype),
-                torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
-            ),
-            (torch.__version__, PIL.__version__),
-        )
+        self._model, self._memory = model, 1e9 * model.cfg.DATALOADER.MEMORY_GB
+        self._loader, self._decoded = Loader(model.cfg.DATALOADER.NUM_WORKERS, model.device), Decoded(self._memory)
+        self.stores = Stores(model, self._loader)
+        self._kept: dict[tuple[ImageSet, Views, int | None], Inputs] = {}  # of views that will be used again
 
-    def training(self, images: ImageSet, epoch: int, draws: Sequence[Draw]) -> Iterator[dict[str, Any]]:
-        """Dassl's batches, with "features" in place of "img" where they are frozen."""
-        cfg, device = self._model.cfg, self._model.device
-        crop = tuple(cfg.INPUT.RRCROP_SCALE) if "random_resized_crop" in cfg.INPUT.TRANSFORMS else None
-        flip = "random_flip" in cfg.INPUT.TRANSFORMS
+    def training_views(self, images: ImageSet, epoch: int) -> Views:
+        views, cfg = self._model.views(images.as_seen), self._model.cfg
         turn = epoch % cfg.INPUT.VIEWS if cfg.INPUT.VIEWS else epoch
-        how = Augmentation(cfg.SEED, turn, crop, flip) if crop or flip else Augmentation(0, 0, None, False)
-        views = replace(self._model.views(images.as_seen), augmentation=how)
-        if self._model.image_tower_is_frozen:
-            features = self.frozen(images, views)
-            name = "features"
-            inputs: Iterator[Tensor] = (features[upload(torch.tensor(d.indices), device)] for d in draws)
-        else:
-            batches = ([images.samples[i] for i in draw.indices] for draw in draws)
-            name, inputs = "img", self._loader.stream(views, batches)
-        for draw, tensor in zip(draws, inputs):
-            labels = upload(torch.tensor([images.labels[i] for i in draw.indices]), device)
-            yield {name: tensor, "label": labels, "plan": draw.plan, "update": draw.update}
+        how = Augmentation(cfg.SEED, turn, views.crop_scale, "random_flip" in cfg.INPUT.TRANSFORMS)
+        how = how if how.crop_scale or how.flip else Augmentation(0, 0, None, False)
+        return replace(views, augmentation=how, decoded=self._decoded)
 
-    def testing(self, images: ImageSet) -> Iterator[Images]:
-        views, size = self._model.views(images.as_seen), self._model.cfg.DATALOADER.TEST.BATCH_SIZE
-        if self._model.image_tower_is_frozen:
-            yield from (Images(features, features) for features in self.frozen(images, views).clone().split(size))
+    def training(self, images: ImageSet, epoch: int, draws: Sequence[Draw]) -> Iterator[Fed]:
+        """The draws' labels and plans go to the device at once, so that no step waits for an upload."""
+        if not draws:
+            return
+        device, views, sizes = self._model.device, self.training_views(images, epoch), [len(d.indices) for d in draws]
+        places = torch.tensor([index for draw in draws for index in draw.indices])
+        labels = upload(torch.tensor(images.labels)[places], device).split(sizes)
+        if (whole := self._whole_epoch(images, views)) is None:
+            inputs = self._pixels(views, [[images.samples[i] for i in draw.indices] for draw in draws])
         else:
-            for pixels in _shown(self._loader.stream(views, batched(images.samples, size)), len(images)):
-                yield self._model.images(pixels)
+            inputs = map(whole.take, upload(places, device).split(sizes))
+        for draw, each, own in zip(draws, inputs, labels):
+            yield Fed(each, own, _uploaded(draw.plan, device), draw.update, draw.rate)
+
+    def _whole_epoch(self, images: ImageSet, views: Views) -> Inputs | None:
+        """The frozen work on all images, unless the method leaves none or it does not fit the memory."""
+        model, depth, size = self._model, self._model.stored_depth(), self.stores.lower_bytes(images)
+        varies = views.augmentation != Augmentation(0, 0, None, False)
+        sets = (model.cfg.INPUT.VIEWS or model.epochs) if varies else 1
+        if (key := (images, views, depth)) in self._kept:
+            self.stores.reused += len(images)
+            return self._kept[key]
+        if depth is None:
+            whole, size = Inputs(frozen=self.stores.features(images, views)), 0
+        elif depth > 0 and size <= min(self._memory, model.encoder.budget):
+            parts = list(self.stores.lowers(images, views, depth, model.method.needs_frozen_images, sets))
+            lower, frozen = ([t for part in parts if (t := getattr(part, n)) is not None] for n in ("lower", "frozen"))
+            whole = Inputs(lower=joined(lower), frozen=joined(frozen) if frozen else None, depth=depth)
+        else:
+            return None
+        if sets < model.epochs and sets * size <= min(self._memory, model.encoder.budget):
+            self._kept[key] = whole
+        return whole
+
+    def _pixels(self, views: Views, batches: Sequence[Sequence[Sample]], shown: bool = False) -> Iterator[Inputs]:
+        return map(self._model.inputs, self._loader.stream(views, batches, shown))
+
+    def testing(self, images: ImageSet, views: Views | None = None) -> Iterator[Images]:
+        model, depth = self._model, self._model.stored_depth()
+        views, size = views or model.views(images.as_seen), model.cfg.DATALOADER.TEST.BATCH_SIZE
+        if depth is None:
+            stream: Iterator[Inputs] = (Inputs(frozen=part) for part in self.frozen(images, views).clone().split(size))
+        elif depth > 0:
+            stream = self.stores.lowers(images, views, depth, model.method.scores_frozen_images)
+        else:
+            stream = self._pixels(views, batched(images.samples, size), shown=True)
+        for inputs in stream:
+            yield model.encoder.retrying(lambda: model.images(inputs))  # noqa: B023
 
     def frozen(self, images: ImageSet, views: Views) -> Tensor:
-        """Unit features [images, dim]. Views that will be used again stay in memory."""
-        if (features := self._kept.get((images, views))) is None:
-            features = self._encoded(images, views)
-            if views.augmentation is None or self._model.cfg.INPUT.VIEWS:
-                self._kept[images, views] = features
-        return features
-
-    def _encoded(self, images: ImageSet, views: Views) -> Tensor:
-        """Shards and batches are fixed, so what was cached changes nothing."""
-        shards = [(digest(self._tower, asdict(views), name), shard) for name, shard in images.shards]
-        found = {key: self._cache.get(key) for key, _ in shards}
-        missing = [shard for key, shard in shards if found[key] is None]
-        stream = self._loader.stream(views, (batch for shard in missing for batch in batched(shard, BATCH)))
-        stream = _shown(stream, sum(map(len, missing)))
-        parts = []
-        for key, shard in shards:
-            if (entry := found[key]) is None:
-                encoded = [self._model.encoder.images(next(stream), Prompts()) for _ in batched(shard, BATCH)]
-                entry = torch.cat([batch.features for batch in encoded]).cpu().numpy().tobytes()
-                self._model.clip.require_intact()
-                self._cache.put(key, entry)
-            parts.append(np.frombuffer(entry, np.float32).reshape(len(shard), -1))
-        return torch.from_numpy(np.concatenate(parts)).to(self._model.device)
+        """CLIP's own features [images, dim], not normalised."""
+        views = replace(views, extra=0)
+        self.stores.reused += len(images) * ((images, views, None) in self._kept)
+        kept = self._kept.get((images, views, None)) or Inputs(frozen=self.stores.features(images, views))
+        if views.augmentation is None:
+            self._kept[images, views, None] = kept
+        assert kept.frozen is not None
+        return kept.frozen
 
 
-def _shown(stream: Iterator[Tensor], total: int) -> Iterator[Tensor]:
-    with tqdm(total=total, desc="encoding", unit="image", leave=False, disable=None, delay=1) as bar:
-        for pixels in stream:
-            yield pixels
-            bar.update(len(pixels))
+def _uploaded(plan: Any, device: torch.device) -> Any:
+    if isinstance(plan, Tensor):
+        return upload(plan, device)
+    if isinstance(plan, list | tuple):
+        parts = [_uploaded(part, device) for part in plan]
+        return getattr(plan, "_make", type(plan))(parts)
+    return plan

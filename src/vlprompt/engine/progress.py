@@ -35,7 +35,7 @@ class Progress:
         self._other: float | None = None  # and of the last one outside of them
         self._epoch = -1
 
-    def start_epoch(self, epoch: int, batches: int, rate: float) -> None:
+    def start_epoch(self, epoch: int, batches: int, rate: Callable[[], float]) -> None:
         now = time.monotonic()
         self._other = None if self._epoch < 0 else now - self._began - self._stepping
         self._began, self._stepping = now, 0.0
@@ -61,13 +61,13 @@ class Progress:
                 raise self.diverged("The loss is")
             for name, value in zip(names, row):
                 self._sums[name] += value
-        self.curves("train", dict(zip(names, rows[-1]), lr=self._rate))
+        self.curves("train", dict(zip(names, rows[-1]), lr=self._rate()))
         done = self._epoch + self._batch / self._batches
         self._bar.n = done
         left = datetime.timedelta(seconds=int(self.seconds_left()))
         self._bar.set_postfix_str(f"{left} left")
         means = " ".join(f"{n} {v:.4f} ({self._sums[n] / self._batch:.4f})" for n, v in zip(names, rows[-1]))
-        self._log(f"{self._place()} {means} lr {self._rate:.4e} eta {left}")
+        self._log(f"{self._place()} {means} lr {self._rate():.4e} eta {left}")
 
     def seconds_left(self) -> float:
         """Steps are priced by their epochs' costs. Loading and saving take as long in every epoch."""

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
+from vlprompt.config.recipes import BORROWED, Loan
 from vlprompt.config.schema import CORE, Settings
 from vlprompt.data import registry as data
 from vlprompt.data.dataset import Dataset
-from vlprompt.errors import unknown
+from vlprompt.errors import Refusal, unknown
 from vlprompt.files import digest
 from vlprompt.plugins import discover, loose, shipped_revisions
 from vlprompt.runs.source import source_of_class
@@ -36,9 +37,23 @@ def register(cls: T) -> T:
     else:
         if not cls.__module__.startswith("vlprompt.trainers."):
             methods()  # so that the user's takes the place of a shipped one of its name
-        _METHODS[cls.__name__] = cast("type[Method]", cls)
+        method = cast("type[Method]", cls)
+        method.namespace = method.namespace or cls.__name__.upper()
+        _borrow(method)
+        _METHODS[cls.__name__] = method
         _CODE[cls] = _read_code(cls)  # now, since the file may be edited while it runs
     return cls
+
+
+def _borrow(method: type[Method]) -> None:
+    bases = [base for base in _METHODS.values() if base in method.__mro__[1:] and base.__name__ != method.__name__]
+    nearest = min(bases, key=method.__mro__.index, default=None)
+    BORROWED.pop(method.__name__, None)
+    if lender := find_method(vars(method)["recipe"]) if vars(method).get("recipe") else nearest:
+        inherited = lender.settings.keys() & method.settings.keys() if issubclass(method, lender) else ()
+        keys = {lender.key(name): method.key(name) for name in inherited if lender.namespace != method.namespace}
+        if lender.__name__ != method.__name__:
+            BORROWED[method.__name__] = Loan(lender.__name__, keys)
 
 
 def _read_code(cls: type) -> Code:
@@ -64,7 +79,7 @@ def find_method(name: str) -> type[Method]:
     for known, method in methods().items():
         if loose(name) == loose(known):
             return method
-    raise unknown("trainer", name, methods())
+    raise Refusal(f"{unknown('trainer', name, methods())} For one of your own, give its file as --include.")
 
 
 def all_defaults() -> Settings:

@@ -7,17 +7,45 @@ a loss over all classes then needs no special code, and includes the softmax's c
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from vlprompt.backbone.prompts import Prompts
+from vlprompt.engine.devices import seeded
 
-def replayed(function: Callable[..., Tensor], inputs: Sequence[Tensor]) -> Tensor:
-    """`function(*inputs)`. It must be deterministic, and take all that needs a gradient as an input."""
-    output: Tensor = _Replay.apply(lambda *tensors: (function(*tensors),), *inputs)[0]
-    return output
+Outputs = dict[str, Tensor]
+
+
+class Budget:
+    """Keeps the graphs of a pass's pieces while they fit so many bytes, and replays the others."""
+
+    def __init__(self, room: float) -> None:
+        self._room = room
+
+    def run(self, tower: Callable[[Prompts], Outputs], prompts: Prompts, size: int) -> Outputs:
+        self._room -= size
+        if self._room >= 0 or not torch.is_grad_enabled() or not any(t.requires_grad for t in prompts.tensors()):
+            return tower(prompts)
+        return _replayed(tower, prompts)
+
+
+@torch.compiler.disable
+def _replayed(tower: Callable[[Prompts], Outputs], prompts: Prompts) -> Outputs:
+    names: list[str] = []
+    seed = int(torch.randint(2**62, ())) if prompts.has_dropout else None
+
+    def function(*tensors: Tensor) -> tuple[Tensor, ...]:
+        with nullcontext() if seed is None else seeded(tensors[0].device, seed):
+            outputs = tower(prompts.with_tensors(tensors))
+        names[:] = outputs
+        return tuple(outputs.values())
+
+    values = _Replay.apply(function, *prompts.tensors())
+    return dict(zip(names, values))
 
 
 class _Replay(torch.autograd.Function):
@@ -36,12 +64,10 @@ class _Replay(torch.autograd.Function):
             differentiated = torch.is_grad_enabled()  # by a replay of this very function
             leaves = [t if differentiated else t.detach().requires_grad_() for t in tensors[:count]]
             with torch.enable_grad():
+                pairs = [pair for pair in zip(function(*leaves), tensors[count:]) if pair[0].requires_grad]
+                outputs, weights = zip(*pairs)
                 return torch.autograd.grad(
-                    function(*leaves),
-                    leaves,
-                    tensors[count:],
-                    create_graph=differentiated,
-                    materialize_grads=True,
+                    outputs, leaves, weights, create_graph=differentiated, materialize_grads=True
                 )
 
         return None, *_Replay.apply(pull_back, *inputs, *gradients)

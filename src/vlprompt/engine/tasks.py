@@ -39,7 +39,8 @@ class Library:
         options = Options(settings["DATASET.LAYOUT"], settings["DATASET.LABEL_COLUMN"], held_out)
         file = user_path(settings["DATASET.SHOTS_FILE"]) if settings["DATASET.SHOTS_FILE"] else None
         shots = Shots(settings["DATASET.NUM_SHOTS"], settings["DATASET.VAL_SHOTS"], file, settings["SEED"])
-        return self._draw(self._open(settings["DATASET.NAME"], settings["DATASET.ROOT"], options), shots, self._log)
+        task = self._draw(self._open(settings["DATASET.NAME"], settings["DATASET.ROOT"], options), shots, self._log)
+        return halved(task, "base") if settings["DATASET.WITHIN_BASE"] else task
 
 
 def halved(task: Task, subset: str, model: Trained | None = None, seen: Seen | None = None) -> Task:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
@@ -20,13 +20,16 @@ from vlprompt.data.registry import name_and_key
 from vlprompt.data.task import Task
 from vlprompt.engine import evaluation
 from vlprompt.engine.classes import Classes
+from vlprompt.engine.devices import pick_device
 from vlprompt.engine.environment import environment
 from vlprompt.engine.experiment import Experiment, Source
 from vlprompt.engine.idle import require_effect
+from vlprompt.engine.images import Inputs
 from vlprompt.engine.loop import Loop
 from vlprompt.engine.method import Method
-from vlprompt.engine.model import Model, pick_device
+from vlprompt.engine.model import Model
 from vlprompt.engine.registry import code_of
+from vlprompt.engine.step import Fed
 from vlprompt.engine.tasks import Library
 from vlprompt.errors import require
 from vlprompt.files import digest, user_path
@@ -49,7 +52,7 @@ class Trainer:
         self, cfg: Mapping[str, Any], typed: Collection[str] = (), library: Library | None = None, quiet: bool = False
     ) -> None:
         self.settings, self._typed = self.read_settings(cfg), typed
-        validate(self.settings)
+        validate(self.settings, self.method_class.fixed_settings, self.method_class.counts_steps)
         self.log = Log(quiet)
         self._library = library or Library(self.log)
         self.folder = RunFolder(user_path(self.settings["OUTPUT_DIR"]))
@@ -59,6 +62,7 @@ class Trainer:
             self.settings["SEED"] = recorded.settings["SEED"] if recorded else secrets.randbelow(2**31)
         self.device = pick_device(self.settings["USE_CUDA"])
         self._weights: str | None = None  # a name for the learned weights, once there are any
+        self.on_epoch: Callable[[Json], object] = lambda figures: None
         self._origin: Settings = {}  # where they were loaded from
 
     # What a host replaces
@@ -113,10 +117,11 @@ class Trainer:
     @torch.no_grad()
     def model_inference(self, input: Tensor) -> Tensor:
         """Scores [images, classes] of normalised images [images, 3, side, side]."""
-        return self.model.method.scorer(self.classes)(self.model.images(input.to(self.device)))
+        return self.model.scorer(self.classes)(self.model.images(input.to(self.device)))
 
     def forward_backward(self, batch: dict[str, Any]) -> dict[str, Tensor]:
-        return self.loop.forward_backward(batch)
+        """One step on a batch of Dassl's. Returns figures for the log."""
+        return self.loop.forward_backward(Fed(Inputs(batch["img"].to(self.device)), batch["label"].to(self.device)))
 
     # Training
 
@@ -185,10 +190,12 @@ class Trainer:
                 precision = " and ".join(filter(None, precisions))
                 self.model.trained = replace(self.model.trained, labels=recorded.model.labels, precision=precision)
             if not result:
-                self._open(self.folder, self._record(finished=False), settings)
+                self._open(self.folder, self._record(finished=False), self.model.settings)
                 assert experiment.shots
                 self.folder.record_shots(experiment.shots.samples, user_path(settings["DATASET.ROOT"]))
+                self.loop.on_epoch = self.on_epoch
                 self.loop.run(source)
+                self.folder.record_cost("training", self.loop.meter.cost)
                 self.log("Finish training\nFinished training")  # CoOp's parser wants one, KgCoOp's the other
             path, saved = checkpoint.read_from_run(self.folder.path, None)
             experiment.load(path, saved)
@@ -253,7 +260,7 @@ class Trainer:
     def _finish(self, folder: RunFolder, run: Run, history: list[Json]) -> float:
         self.log.path = folder.path / "log.txt"
         split = run.settings["TEST.SPLIT"]
-        figures = evaluation.evaluate(self.experiment, split, self.build_evaluator(), folder.path, self.log)
+        figures = evaluation.evaluate(self.experiment, split, self.build_evaluator(), folder, self.log)
         print(end="", flush=True)  # a host's log must be whole before the run counts as done
         folder.write_result(run, figures, history)
         return float(figures["accuracy"])

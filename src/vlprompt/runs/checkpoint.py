@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import io
-import zipfile
+import json
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 
-from vlprompt.backbone.weights import is_torchscript
-from vlprompt.data import pickles
+from vlprompt import pickles
 from vlprompt.errors import Refusal, require, some
 from vlprompt.files import write_atomically
 from vlprompt.runs import format_1
@@ -18,6 +18,7 @@ from vlprompt.runs.folder import saved_epochs
 from vlprompt.runs.record import Trained, format_of
 
 BEST = "model-best.pth.tar"
+EXPORTED = ("vlprompt", "epoch", "seen")
 Checkpoint = dict[str, Any]  # Dassl's keys; in ours, "vlprompt" says what the model is and "seen" what it has seen
 
 
@@ -25,12 +26,10 @@ def read(path: Path) -> Checkpoint:
     """Read ours or another project's, whose scheduler and optimizer objects become inert stand-ins."""
     require(path.is_file(), f"There is no checkpoint at {path}.")
     try:
-        with path.open("rb") as file:
-            plain_pickle = file.read(1) == b"\x80"
-        # torch.load would hand TorchScript and tar archives to other readers than our unpickler.
-        if not (plain_pickle or zipfile.is_zipfile(path)) or is_torchscript(path):
-            raise ValueError("not written by torch.save")
-        checkpoint = torch.load(path, map_location="cpu", pickle_module=pickles, weights_only=False)
+        if path.suffix == ".safetensors":
+            checkpoint = _read_exported(path)
+        else:
+            checkpoint = pickles.load_torch_file(path)
         if "state_dict" not in checkpoint:
             checkpoint = {"state_dict": checkpoint}
         state = checkpoint["state_dict"].items()
@@ -42,6 +41,21 @@ def read(path: Path) -> Checkpoint:
     return dict(checkpoint)
 
 
+def _read_exported(path: Path) -> Checkpoint:
+    with safetensors.safe_open(path, "pt") as file:
+        stored = {name: json.loads(text) for name, text in (file.metadata() or {}).items() if name in EXPORTED}
+    return {**stored, "state_dict": safetensors.torch.load_file(path)}
+
+
+def write_exported(path: Path, checkpoint: Checkpoint) -> None:
+    """What was learned and what the model is, without the optimizer."""
+    tensors = {
+        name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in checkpoint["state_dict"].items()
+    }
+    metadata = {name: json.dumps(checkpoint[name]) for name in EXPORTED if name in checkpoint}
+    write_atomically(path, safetensors.torch.save(tensors, metadata))
+
+
 def described(path: Path, checkpoint: Checkpoint) -> Trained | None:
     """None for another project's."""
     if (stored := checkpoint.get("vlprompt")) is None:
@@ -50,7 +64,14 @@ def described(path: Path, checkpoint: Checkpoint) -> Trained | None:
 
 
 def read_from_run(run: Path, epoch: int | None) -> tuple[Path, Checkpoint]:
-    """The checkpoint of `epoch`, or the model that the run ended with."""
+    """The checkpoint of `epoch`, or the model that the run ended with. `run` may also be its folder of checkpoints,
+    or one file.
+    """
+    if run.is_file():
+        checkpoint = read(run)
+        require(epoch in (None, checkpoint.get("epoch")), f"{run} is of epoch {checkpoint.get('epoch')}, not {epoch}.")
+        return run, checkpoint
+    run = run.parent if any(run.glob("model*.pth.tar*")) else run
     saved = saved_epochs(run)
     best = next(run.glob(f"*/{BEST}"), None)
     if epoch is None and best and not saved:
@@ -65,13 +86,14 @@ def read_from_run(run: Path, epoch: int | None) -> tuple[Path, Checkpoint]:
     if epoch is not None:
         return path, checkpoint
     if "vlprompt" in checkpoint:
-        done, planned = checkpoint["epoch"], checkpoint["vlprompt"]["settings"]["OPTIM.MAX_EPOCH"]
+        stored = checkpoint["vlprompt"]
+        done, planned = checkpoint["epoch"], stored.get("epochs") or stored["settings"]["OPTIM.MAX_EPOCH"]
         require(
             done == planned,
             f"The run in {run} stopped after epoch {done} of {planned}. Start it again to finish it, "
             f"or ask for that epoch (--load-epoch {done}).",
         )
-        best = best if checkpoint["vlprompt"]["settings"]["TEST.FINAL_MODEL"] == "best_val" else None
+        best = best if stored["settings"]["TEST.FINAL_MODEL"] == "best_val" else None
     return (best, read(best)) if best else (path, checkpoint)
 
 

@@ -30,8 +30,9 @@ def evaluation_labels(model: Trained, settings: Settings, recipes: Recipes) -> d
     """The model's labels, with what the evaluation has set otherwise."""
     keys = [key for key in (*SCORING, *model.defaults) if key in settings and key in model.settings]
     changes = {key: settings[key] for key in keys if settings[key] != model.settings[key]}
-    if not settings.get("DATASET.TEMPLATE"):  # the model's then holds
-        changes.pop("DATASET.TEMPLATE", None)
+    for key in ("DATASET.TEMPLATE", "DATASET.DESCRIPTIONS"):
+        if not settings.get(key):  # the model's then holds
+            changes.pop(key, None)
     if model.settings.get("TEST.FINAL_MODEL") == "best_val":
         changes.pop("DATASET.VAL_SHOTS", None)
     ablations = recipes.ablations(model.trainer)

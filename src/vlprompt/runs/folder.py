@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import asdict
 from itertools import count
 from pathlib import Path
 
@@ -18,9 +20,9 @@ from vlprompt.data.sample import Sample
 from vlprompt.errors import Refusal, require
 from vlprompt.files import digest, read_json, write_atomically, write_json
 from vlprompt.runs import format_1
-from vlprompt.runs.record import Json, Result, Run, format_of
+from vlprompt.runs.record import Cost, Json, Result, Run, format_of
 
-RUN, RESULT, SHOTS = "run.json", "result.json", "shots.json"
+RUN, RESULT, SHOTS, COST = "run.json", "result.json", "shots.json", "cost.json"
 ELSEWHERE = "Undo that, or choose another output folder."
 
 
@@ -32,6 +34,34 @@ def saved_epochs(run: Path) -> dict[int, Path]:
 
 def require_no_differences(path: Path, lines: Sequence[str]) -> None:
     require(not lines, "\n  ".join([f"{path} holds a different run. What differs:", *lines, ELSEWHERE]))
+
+
+def locked(file: Path, what: Path, wait: bool) -> AbstractContextManager[object]:
+    """The lock ends with its process, however that ends, unless the file system has no locks."""
+    lock = filelock.FileLock(file)
+    try:
+        return lock.acquire(timeout=0)
+    except filelock.Timeout:
+        if wait and _is_held(file):
+            return lock.acquire()
+    raise Refusal(
+        f"Another process is using {what}. Wait for it, or choose another folder. If none is, a killed one has left "
+        f"its lock on a file system that cannot release it: remove {file}."
+    )
+
+
+def _is_held(file: Path) -> bool:
+    """By a living process, as opposed to being a mere marker."""
+    if sys.platform == "win32":
+        return True
+    import fcntl
+
+    try:
+        with file.open("ab") as opened:
+            fcntl.flock(opened, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return True  # it has been released since
 
 
 class RunFolder:
@@ -91,13 +121,9 @@ class RunFolder:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Hold the folder against other processes. The lock ends with the process, however that ends."""
+        """Hold the folder against other processes."""
         self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.path / ".lock").acquire(timeout=0)
-        except filelock.Timeout:
-            raise Refusal(f"Another process is using {self.path}. Wait for it, or choose another folder.") from None
-        with lock:
+        with locked(self.path / ".lock", self.path, wait=False):
             for pattern in (".*.partial", "*/.*.partial"):
                 for leftover in self.path.glob(pattern):
                     leftover.unlink()
@@ -126,6 +152,15 @@ class RunFolder:
 
     def write_result(self, run: Run, figures: Json, history: list[Json]) -> None:
         write_json(self.path / RESULT, {"dataset": run.scored.title, **figures, **run.as_json(), "history": history})
+
+    def costs(self) -> dict[str, Cost]:
+        """Of its "training" and its "testing", as far as they were measured."""
+        with self._whole():
+            stored = read_json(self.path / COST) if (self.path / COST).is_file() else {}
+            return {part: Cost(**cost) for part, cost in stored.items()}
+
+    def record_cost(self, part: str, cost: Cost) -> None:
+        write_json(self.path / COST, {name: asdict(each) for name, each in ({part: cost} | self.costs()).items()})
 
     def record_shots(self, samples: Sequence[Sample], root: Path) -> None:
         prefix = os.path.join(root, "")

@@ -19,7 +19,7 @@ from vlprompt.files import digest, read_json, user_path
 from vlprompt.runs.describe import evaluation_labels, model_labels, protocol_of
 from vlprompt.runs.record import Data, Json, Run, Trained
 
-ADDED: Settings = {"INPUT.VIEWS": 0}
+ADDED: Settings = {"INPUT.VIEWS": 0, "DATASET.DESCRIPTIONS": "", "DATASET.WITHIN_BASE": False}
 # Where a sweep put its transfers. Nothing else tells a zero-shot transfer from a few-shot run.
 TRANSFER_FOLDER = r"(^|[/\\])evaluation[/\\]{}[/\\][^/\\]+_\d+shots[/\\][^/\\]+[/\\]seed\d+$"
 

@@ -51,6 +51,11 @@ class Trained:
     initial: str = ""  # the content of MODEL.INIT_WEIGHTS
     data: Data = Data()
     labels: dict[str, Label] = field(default_factory=dict)
+    epochs: int = 0  # that its training has in all. Where this is 0, OPTIM.MAX_EPOCH says
+    class_specific: bool = False
+    parameters: int = 0  # the most that were trained at once
+    temperature: float = 1.0  # its scores are divided by this
+    chosen_on: str = ""  # the images on which a search chose its settings
 
     @property
     def trainer(self) -> str:
@@ -79,6 +84,7 @@ class Run:
     source: str = ""  # the title of the dataset that the model was trained on, if that is not the one scored
     precision: str = ""
     drawn: str = ""  # a digest of the shots that the dataset gave, which a resumed run does not follow
+    descriptions: str = ""  # a digest of those of the scored classes
     remarks: list[str] = field(default_factory=list)
 
     def as_json(self) -> Json:
@@ -93,8 +99,8 @@ class Run:
     def differences(self, now: Run, finished: bool, idle: Collection[str] = ()) -> Iterator[str]:
         """What keeps `now` from being this run. Until it is finished, a test image may have needed mending."""
         ours, theirs = self.model, now.model
-        # The two files are compared by their weights, so that they may move.
-        free = [BACKBONE, "MODEL.INIT_WEIGHTS", *idle]
+        # Files are compared by what they hold, so that they may move.
+        free = [BACKBONE, "MODEL.INIT_WEIGHTS", "DATASET.DESCRIPTIONS", *idle]
         free += [key for key in now.settings if now.kind == "test" and is_for_training(key)]
         there = theirs.defaults | self.settings  # a key that has been added since had its default
         for key in differing(there, now.settings, free):
@@ -111,9 +117,21 @@ class Run:
             "kind of run": self.kind == now.kind,
             "backbone": _agree(ours.fingerprint, theirs.fingerprint),
             "classes": _agree(self.scored.classes, now.scored.classes),
+            "descriptions": self.descriptions == now.descriptions,
             "test images": not finished or self.scored.same_images(now.scored),
         }
         yield from (f"the {part}" for part, same in agreed.items() if not same)
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Of a training's steps or of an evaluation. `cached` says that some of the work was done before."""
+
+    images: int = 0
+    seconds: float = 0.0
+    cached: bool = False
+    peak_bytes: int = 0
+    devices: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

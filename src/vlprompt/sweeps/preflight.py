@@ -76,7 +76,8 @@ class Preflight:
         if key in self._built:
             return
         self._built.add(key)
-        validate(settings)
+        method = methods()[settings["TRAINER.NAME"]]
+        validate(settings, method.fixed_settings, method.counts_steps)
         if job.entry and any(quirks.alias(name) and value is True for name, value in settings.items()):
             return  # what that means is the host's business
         listed = class_list(settings, task) if task else ClassList(list("abcd"), settings["DATASET.NAME"], "{}")

@@ -2,6 +2,8 @@
 _BASE_: ../vit_b16.yaml
 
 OPTIM:
+  NAME: "sgd"
+  LR: 0.002
   MAX_EPOCH: 100
 
 TRAINER:

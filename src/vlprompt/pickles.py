@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import pickle
+import sys
+import zipfile
+from pathlib import Path
 from typing import IO, Any
 
 # Enough to rebuild tensors and ordered dictionaries. torch resolves its storage classes by itself.
@@ -38,3 +41,22 @@ class Unpickler(pickle.Unpickler):
 def load(file: IO[bytes], **options: Any) -> Any:
     """With `Unpickler`, this makes the module a `pickle_module` for `torch.load`."""
     return Unpickler(file, **options).load()
+
+
+def is_torchscript(path: Path) -> bool:
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return any(name.endswith("/constants.pkl") for name in archive.namelist())
+
+
+def load_torch_file(path: Path) -> Any:
+    """What `torch.save` wrote, with stand-ins for all objects but tensors."""
+    import torch
+
+    with path.open("rb") as file:
+        plain_pickle = file.read(1) == b"\x80"
+    # torch.load would hand TorchScript and tar archives to other readers than our unpickler.
+    if not (plain_pickle or zipfile.is_zipfile(path)) or is_torchscript(path):
+        raise ValueError("not written by torch.save")
+    return torch.load(path, map_location="cpu", pickle_module=sys.modules[__name__], weights_only=False)

@@ -1,0 +1,17 @@
+# 2SFS, as in its official repository.
+_BASE_: ../../bases/clip.yaml
+
+DATALOADER:
+  TRAIN_X:
+    BATCH_SIZE: 32
+
+OPTIM:
+  NAME: "adamw"
+  LR: 0.0002
+  WEIGHT_DECAY: 0.01
+  MAX_EPOCH: -1  # as many as the steps take
+
+TRAINER:
+  TWOSTAGE:
+    STEPS_PER_SHOT: 300
+    FIRST_SHARE: 0.6
