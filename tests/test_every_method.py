@@ -91,7 +91,12 @@ def test_refuses_to_evaluate_without_its_own_model(runs, name, other_backbone, t
 
 @pytest.mark.parametrize(
     ("setting", "on_gpu", "on_cpu"),
-    [("fp16", "float16", "float32"), ("amp", "float16", "float32"), ("fp32", "float32", "float32"), ("bf16",) + ("bfloat16",) * 2],
+    [
+        ("fp16", "float16", "float32"),
+        ("amp", "float16", "float32"),
+        ("fp32", "float32", "float32"),
+        ("bf16",) + ("bfloat16",) * 2,
+    ],
 )
 def test_precision(setting, on_gpu, on_cpu):
     dtypes = [precision.product_dtype(torch.device(device), setting) for device in ("cuda", "cpu")]

@@ -5,7 +5,7 @@ REVISIONS = dict.fromkeys(
     (
         *("common", "deep", "zeroshot", "coop", "cocoop", "kgcoop", "prograd", "tcp"),
         *("maple", "promptsrc", "mma", "mmrl", "evoprompt", "mmtp", "mmtp_tasks"),
-        *("discriminant", "schedules", "plot", "plotpp", "lasp", "provp", "metaprompt", "proda"),
+        *("evopromptplus", "discriminant", "schedules", "plot", "plotpp", "lasp", "provp", "metaprompt", "proda"),
         *("mmrlpp", "cliplora", "twostage", "skiptuning", "linearprobe", "tipadapter"),
     ),
     1,

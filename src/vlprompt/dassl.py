@@ -87,6 +87,7 @@ class HostedTrainer(Trainer):
             "DATASET.LAYOUT",
             "DATASET.LABEL_COLUMN",
             "DATASET.WITHIN_BASE",
+            "DATASET.FOLDER",
         ):
             usual = key == "DATASET.VAL_SHOTS" and settings["TEST.FINAL_MODEL"] == "best_val"  # recipes set it
             require(usual or not settings[key], f"{key} has no effect on a host's datasets. Unset it.")

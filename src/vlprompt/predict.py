@@ -98,6 +98,8 @@ class Classifier:
                 f"{path} does not name its method, backbone or classes, as vlprompt's checkpoints do. "
                 "Give them as --trainer, --backbone and --classes."
             )
+        served = saved.get("served", {})  # what an export was made for
+        classes, template = served.get("classes") if classes is None else classes, template or served.get("template")
         if classes is not None:
             names = [] if isinstance(classes, str) else [str(name) for name in classes]
             require(
@@ -110,11 +112,12 @@ class Classifier:
             require_template(template)
             listed = listed.with_template(template)
         self.classes = listed.names
-        self._model = Model.restored(path, saved, settings, lambda: listed, where, log, typed=[BACKBONE])
-        self._classes, self._saved = self._model.bind(listed), saved
+        self.model = Model.restored(path, saved, settings, lambda: listed, where, log, typed=[BACKBONE])
+        self._classes, self.seen = self.model.bind(listed), saved.get("seen", {})
+        self.served = {"classes": listed.names, "template": listed.templates if listed.custom_template else None}
         self._loader = Loader(min(8, os.cpu_count() or 1), where)
         with torch.no_grad():
-            self._score = self._model.scorer(self._classes)
+            self.score = self.model.scorer(self._classes)
 
     @torch.no_grad()
     def scores(self, images: Given) -> Tensor:
@@ -160,10 +163,10 @@ class Classifier:
     @torch.no_grad()
     def class_features(self) -> Tensor:
         """Unit features [classes, dim]; for MMTP, [prompts, classes, dim]."""
-        return self._model.method.text_features(self._classes).cpu()
+        return self.model.method.text_features(self._classes).cpu()
 
     def _checked_scores(self, batch: Images) -> Tensor:
-        scores = self._score(batch).cpu()
+        scores = self.score(batch).cpu()
         require(not scores.isnan().any(), "The scores are NaN. The input or the weights are damaged.")
         return scores
 
@@ -171,8 +174,8 @@ class Classifier:
         many = [images] if isinstance(images, str | os.PathLike | Image.Image | Tensor) else images
         items = [item for entry in many for item in self._unpack(entry)]
         require(items, "No images were given.")
-        self._model.clip.require_intact()
-        model, view = self._model, self._model.views(as_seen=True).of_source
+        self.model.clip.require_intact()
+        model, view = self.model, self.model.views(as_seen=True).of_source
         for preprocessed, run in groupby(items, lambda item: isinstance(item, Tensor)):
             batches: list[Sequence] = batched(list(run), BATCH)  # type: ignore[type-arg]
             if preprocessed:
@@ -196,7 +199,7 @@ class Classifier:
         return list(stack)
 
     def _require_preprocessed(self, stack: Tensor) -> None:
-        cfg, side = self._model.cfg.INPUT, self._model.clip.image.resolution
+        cfg, side = self.model.cfg.INPUT, self.model.clip.image.resolution
         levels = 255 * (
             stack * torch.tensor(cfg.PIXEL_STD)[:, None, None] + torch.tensor(cfg.PIXEL_MEAN)[:, None, None]
         )

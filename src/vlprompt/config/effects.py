@@ -31,7 +31,7 @@ def idle_settings(
     unless(kind == "constant", f"OPTIM.WARMUP_TYPE is {kind}", "OPTIM.WARMUP_CONS_LR")
     unless(kind == "linear", f"OPTIM.WARMUP_TYPE is {kind}", "OPTIM.WARMUP_MIN_LR")
     unless(settings["OPTIM.WARMUP_EPOCH"] > 0, "OPTIM.WARMUP_EPOCH is under 1", *warm_up)
-    random = {*settings["INPUT.TRANSFORMS"]} - {"normalize"}
+    random = {*settings["INPUT.TRANSFORMS"]} - {"normalize", "center_crop"}
     unless("random_resized_crop" in random, "INPUT.TRANSFORMS has no random_resized_crop", "INPUT.RRCROP_SCALE")
     unless(random, "INPUT.TRANSFORMS has nothing random", "INPUT.VIEWS")
     validates = settings["TEST.SPLIT"] == "val" or settings["TEST.FINAL_MODEL"] == "best_val"

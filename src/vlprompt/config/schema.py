@@ -58,7 +58,8 @@ NEUTRAL: Settings = {
     "VERBOSE": True,
     "VERSION": 1,
     "DATASET.ROOT": "",
-    # Ours. These three decide which images a run has, and it is compared by the images themselves.
+    # Ours. These four decide which images a run has, and it is compared by the images themselves.
+    "DATASET.FOLDER": "",
     "DATASET.LAYOUT": "",
     "DATASET.LABEL_COLUMN": "",
     "DATASET.SHOTS_FILE": "",

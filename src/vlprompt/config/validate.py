@@ -63,7 +63,12 @@ def validate(settings: Settings, fixed: Settings, counts_steps: bool) -> None:
     if settings["DATASET.TEMPLATE"]:
         require_template(settings["DATASET.TEMPLATE"])
     for transform in settings["INPUT.TRANSFORMS"]:
-        require_choice("INPUT.TRANSFORMS", transform, DECISIVE["INPUT.TRANSFORMS"])
+        require_choice("INPUT.TRANSFORMS", transform, [*DECISIVE["INPUT.TRANSFORMS"], "center_crop"])
+    require(
+        "center_crop" not in settings["INPUT.TRANSFORMS"]
+        or {*settings["INPUT.TRANSFORMS"]} <= {"center_crop", "normalize"},
+        "With center_crop, INPUT.TRANSFORMS trains on the test views, and can hold nothing random.",
+    )
     require("normalize" in settings["INPUT.TRANSFORMS"], "INPUT.TRANSFORMS must include normalize: CLIP needs it.")
     mean, std, scale = (settings[f"INPUT.{name}"] for name in ("PIXEL_MEAN", "PIXEL_STD", "RRCROP_SCALE"))
     require(len(mean) == len(std) == 3 and min(std) > 0, "INPUT.PIXEL_MEAN and PIXEL_STD need 3 values each.")

@@ -24,11 +24,13 @@ class Options(NamedTuple):
     label_column: str = ""  # DATASET.LABEL_COLUMN
     held_out: tuple[str, ...] = ("val", "test")  # the splits to cut from images that come undivided
     title: str = ""
+    folder: str = ""  # DATASET.FOLDER
 
 
 def class_key(name: str) -> str:
     """What CLIP reads of a class's name. Names with one key are one class."""
-    return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").lower().split())
+    visible = "".join(c for c in name if c.isspace() or unicodedata.category(c) not in ("Cc", "Cf"))
+    return " ".join(unicodedata.normalize("NFKC", visible).replace("_", " ").lower().split()).removesuffix(".")
 
 
 class Dataset(ABC):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from vlprompt.data.dataset import Dataset, Options
 from vlprompt.data.listing import subfolders
-from vlprompt.errors import Refusal, unknown
+from vlprompt.errors import Refusal, require, unknown
 from vlprompt.plugins import discover, loose
 
 REGISTERED: dict[str, type[Dataset]] = {}
@@ -36,6 +37,17 @@ def name_and_key(name: str) -> tuple[str, str]:
 
 def open_dataset(name: str, root: Path, options: Options) -> Dataset:
     """A name that has no reader means the user's own images, in the folder under `root` that goes by it."""
+    if options.folder:
+        known = lookup_dataset(name)
+        require(
+            not known or known.own,
+            f"DATASET.FOLDER is for your own images, and {name} has a fixed layout. Call yours otherwise.",
+        )
+        root, name, options = (
+            root / os.path.expanduser(options.folder),
+            "folder",
+            options._replace(title="" if known else name),
+        )
     try:
         dataset = find_dataset(name)(root)
     except Refusal as refusal:

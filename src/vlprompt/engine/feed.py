@@ -25,12 +25,14 @@ from vlprompt.engine.stores import Stores
 class Feed:
     def __init__(self, model: Model) -> None:
         self._model, self._memory = model, 1e9 * model.cfg.DATALOADER.MEMORY_GB
-        self._loader, self._decoded = Loader(model.cfg.DATALOADER.NUM_WORKERS, model.device), Decoded(self._memory)
-        self.stores = Stores(model, self._loader)
+        self.loader, self._decoded = Loader(model.cfg.DATALOADER.NUM_WORKERS, model.device), Decoded(self._memory)
+        self.stores = Stores(model, self.loader)
         self._kept: dict[tuple[ImageSet, Views, int | None], Inputs] = {}  # of views that will be used again
 
     def training_views(self, images: ImageSet, epoch: int) -> Views:
         views, cfg = self._model.views(images.as_seen), self._model.cfg
+        if "center_crop" in cfg.INPUT.TRANSFORMS:
+            return views
         turn = epoch % cfg.INPUT.VIEWS if cfg.INPUT.VIEWS else epoch
         how = Augmentation(cfg.SEED, turn, views.crop_scale, "random_flip" in cfg.INPUT.TRANSFORMS)
         how = how if how.crop_scale or how.flip else Augmentation(0, 0, None, False)
@@ -53,7 +55,7 @@ class Feed:
     def _whole_epoch(self, images: ImageSet, views: Views) -> Inputs | None:
         """The frozen work on all images, unless the method leaves none or it does not fit the memory."""
         model, depth, size = self._model, self._model.stored_depth(), self.stores.lower_bytes(images)
-        varies = views.augmentation != Augmentation(0, 0, None, False)
+        varies = views.augmentation not in (None, Augmentation(0, 0, None, False))
         sets = (model.cfg.INPUT.VIEWS or model.epochs) if varies else 1
         if (key := (images, views, depth)) in self._kept:
             self.stores.reused += len(images)
@@ -71,7 +73,7 @@ class Feed:
         return whole
 
     def _pixels(self, views: Views, batches: Sequence[Sequence[Sample]], shown: bool = False) -> Iterator[Inputs]:
-        return map(self._model.inputs, self._loader.stream(views, batches, shown))
+        return map(self._model.inputs, self.loader.stream(views, batches, shown))
 
     def testing(self, images: ImageSet, views: Views | None = None) -> Iterator[Images]:
         model, depth = self._model, self._model.stored_depth()

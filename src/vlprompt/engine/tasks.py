@@ -36,7 +36,9 @@ class Library:
         validates = "val" in (settings["TEST.SPLIT"], settings["TEST.FINAL_MODEL"].removeprefix("best_"))
         untested = settings["TEST.NO_TEST"] and not (settings["TEST.EVERY_EPOCH"] or settings["RUN.EVAL_ONLY"])
         held_out = ("val",) * validates if untested else Options().held_out
-        options = Options(settings["DATASET.LAYOUT"], settings["DATASET.LABEL_COLUMN"], held_out)
+        options = Options(
+            settings["DATASET.LAYOUT"], settings["DATASET.LABEL_COLUMN"], held_out, folder=settings["DATASET.FOLDER"]
+        )
         file = user_path(settings["DATASET.SHOTS_FILE"]) if settings["DATASET.SHOTS_FILE"] else None
         shots = Shots(settings["DATASET.NUM_SHOTS"], settings["DATASET.VAL_SHOTS"], file, settings["SEED"])
         task = self._draw(self._open(settings["DATASET.NAME"], settings["DATASET.ROOT"], options), shots, self._log)

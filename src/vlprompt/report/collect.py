@@ -12,6 +12,8 @@ from vlprompt.runs.dassl_logs import read_logs
 from vlprompt.runs.folder import RESULT, RUN, RunFolder
 from vlprompt.runs.record import Result
 
+SEARCH_MARK = "search.txt"
+
 
 def collect(roots: Sequence[Path]) -> tuple[list[Result], list[str]]:
     """The results under some folders, and a note for whatever looks like a run and gives none."""
@@ -45,6 +47,8 @@ def _run_folders(root: Path, seen: set[str], notes: list[str]) -> Iterator[Path]
             children.clear()
             continue
         seen.add(real)
+        if SEARCH_MARK in files and Path(folder) != root:
+            children.clear()
         children[:] = sorted(name for name in children if not name.startswith("."))
         paths = (os.path.join(folder, name) for name in sorted(files))
         notes += [f"Left out: {path} is a link to nothing" for path in paths if not os.path.exists(path)]

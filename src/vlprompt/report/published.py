@@ -1,4 +1,4 @@
-"""Published figures, from published.csv: the tables of both papers, and other papers' few-shot curves."""
+"""Published figures, from published.csv: the tables of both papers, and those of the other methods."""
 
 from __future__ import annotations
 
@@ -26,7 +26,9 @@ class Published:
     table: str
     learned: bool
     figures: dict[str, dict[str | int, float]] = field(default_factory=dict)  # by dataset: base, new, hm, all or shots
-    notes: dict[str, str] = field(default_factory=dict)  # by dataset: faults in the printed table
+    notes: dict[str, str] = field(
+        default_factory=dict
+    )  # by dataset: faults in the printed table. Under "", what holds for the whole row
 
     @property
     def method(self) -> str:
@@ -47,7 +49,8 @@ def published(protocol: str) -> list[Published]:
             columns: dict[str | int, str] = {"base": "base", "new": "new", "hm": "hm"}
             columns[shots if protocol == "few-shot" else "all"] = "accuracy"
             figures = {part: float(line[name]) for part, name in columns.items() if line[name]}
-            row.figures.setdefault(line["dataset"], {}).update(figures)
+            if figures:
+                row.figures.setdefault(line["dataset"], {}).update(figures)
             if line["note"]:
                 row.notes[line["dataset"]] = line["note"]
     return list(rows.values())

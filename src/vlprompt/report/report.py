@@ -10,11 +10,14 @@ from pathlib import Path
 
 from vlprompt.config.protocols import BENCHMARKS, SOURCE, TRANSFER, VARIANTS
 from vlprompt.data.registry import find_dataset
+from vlprompt.plugins import loose
 from vlprompt.report import formats, remarks
+from vlprompt.report.choice import chosen
 from vlprompt.report.collect import collect
 from vlprompt.report.published import AVERAGE, PUBLISHED, Published, published
 from vlprompt.report.rows import SOURCE_PART, Entry, Variant, place
-from vlprompt.report.tables import MEASURED, Cell, Row, Seeds, Table, average, harmonic, measured
+from vlprompt.report.sheets import LEGEND, full_sheet
+from vlprompt.report.tables import MEASURED, Cell, Seeds, Table, TableRow, average, harmonic, measured
 
 Part = str | int
 Lookup = Callable[[str, Part], Cell | None]  # a row's cell, by dataset and part
@@ -22,24 +25,45 @@ Columns = Callable[[Lookup], dict[str, Cell | None]]  # a row's cells, by column
 
 
 class Report:
-    def __init__(self, roots: Sequence[Path], with_published: bool = True) -> None:
+    def __init__(self, roots: Sequence[Path], with_published: bool = True, rows: Sequence[str] = ()) -> None:
+        """`rows` are the words of --rows, and `tables` what those leave of `all_tables`."""
         results, self.notes = collect(roots)
         self.entries, self._with_published = place(results, self.notes), with_published
         self._order = [find_dataset(key).__name__ for key in (*BENCHMARKS, *VARIANTS)]
         self._seeds: dict[str, dict[Variant, dict[tuple[str, Part], Seeds]]] = defaultdict(dict)
         self._first: dict[tuple[str, Variant], Entry] = {}
+        self._explained: set[int] = set()
         for entry in self.entries:
             self._add(entry)
         altered = sorted({(e.variant.changes, e.variant.remarks, e.variant.altered) for e in self.entries})
         self._marks = {text: f"*{number}" for number, text in enumerate(filter(None, (a[2] for a in altered)), 1)}
-        self.tables = [*self._base_to_new(), *self._transfer(), *self._few_shot()]
-        self.notes[:0] = [f"{mark} is not the published protocol: {text}" for text, mark in self._marks.items()]
-        self.notes += remarks.on_entries(self.entries, self.label)
-        self.notes += remarks.missing(self._seeds, self.label)
+        self.all_tables = [*self._base_to_new(), *self._transfer(), *self._few_shot()]
+        self.tables, self.has_choice = chosen(self.all_tables, rows) if rows else self.all_tables, bool(rows)
+        self._renamed = {loose(name): shown for name, _, shown in (word.partition("=") for word in rows)}
+        shown = [entry for entry in self.entries if self.is_shown(entry.variant)]
+        marks = {text: mark for text, mark in self._marks.items() if any(e.variant.altered == text for e in shown)}
+        self.notes[:0] = [f"{mark} is not the published protocol: {text}" for text, mark in marks.items()]
+        self.notes += remarks.on_entries(shown, lambda variant: self.shown(self.label(variant)))
+        self.notes += remarks.missing(shown, lambda variant: self.shown(self.label(variant)))
         self.notes = list(dict.fromkeys(self.notes))
 
     def render(self, style: str) -> str:
-        return formats.FORMATS[style](self.tables, self.notes)
+        if style in ("csv", "json"):
+            return formats.as_data(style, formats.records(self.tables), self.all_notes(), formats.FIELDS)
+        return formats.render(style, [*map(full_sheet, self.tables)], [LEGEND] * bool(self.tables) + self.notes)
+
+    def all_notes(self) -> list[str]:
+        return [*self.notes, *(f"{table.title}: {note}" for table in self.tables for note in table.notes)]
+
+    def is_shown(self, variant: Variant) -> bool:
+        return not self._renamed or not self._renamed.keys().isdisjoint(
+            map(loose, (self.label(variant), variant.method))
+        )
+
+    def shown(self, label: str) -> str:
+        """A row's label under the name that the user gave it."""
+        name, space, rest = label.partition(" ")
+        return self._renamed.get(loose(label)) or (self._renamed.get(loose(name)) or name) + space + rest
 
     def label(self, variant: Variant) -> str:
         version = variant.version and f"({variant.version})"
@@ -103,8 +127,12 @@ class Report:
             for entry in self.entries:
                 if entry.protocol == protocol and entry.part != SOURCE_PART:
                     by_source[entry.result.run.source or usual][entry.variant] = None
+            # What learns nothing has no source, and stands in every table.
+            fixed = {v: None for v in by_source.get(usual, ()) if not self._first[protocol, v].result.run.model.learned}
+            if len(by_source) > 1 and by_source.get(usual) == fixed:
+                del by_source[usual]
             for source, variants in by_source.items():
-                targets = self._datasets(protocol, [*variants])
+                targets, variants = self._datasets(protocol, [*variants]), variants | fixed
                 papers = published(protocol) if source == usual else []
                 table = self._table(protocol, [*variants], papers, partial(columns, source, targets), targets)
                 yield replace(table, dataset="" if source == usual else f"from {source}", compared=["Mean"])
@@ -144,7 +172,9 @@ class Report:
             differences = {c: ours.mean - theirs.mean for c, (ours, theirs) in pairs.items() if ours and theirs}
             if any(cells.values()):
                 basis = self._first[protocol, variant].basis
-                row = Row(self.label(variant), variant.method, MEASURED, basis, cells, differences, variant.altered)
+                row = TableRow(
+                    self.label(variant), variant.method, MEASURED, basis, cells, differences, variant.altered
+                )
                 table.rows.append(row)
         for paper, cells in printed if self._with_published else []:
             twin = next((row for row in table.rows if (row.method, row.cells) == (paper.method, cells)), None)
@@ -152,8 +182,13 @@ class Report:
                 twin.source += f"; {paper.source}"
             else:
                 basis = PUBLISHED if paper.learned and protocol != "few-shot" else PUBLISHED._replace(shots=None)
-                table.rows.append(Row(paper.method, paper.method, paper.source, basis, cells))
+                table.rows.append(TableRow(paper.method, paper.method, paper.source, basis, cells))
             table.notes += _faults(paper, cells, names)
+            # What holds for the whole row is said once, and wherever the method was measured too.
+            measured_too = any(row.source == MEASURED and row.name == paper.method for row in table.rows)
+            if "" in paper.notes and (measured_too or id(paper) not in self._explained):
+                table.notes.append(f"{paper.method} in {paper.source}: {paper.notes['']}.")
+                self._explained.add(id(paper))
         return table
 
 
@@ -173,5 +208,5 @@ def _faults(paper: Published, cells: dict[str, Cell | None], names: list[str]) -
         yield f"{subject}: {paper.notes[names[0]]}."
     part, ours = ("hm", cells["HM"]) if "HM" in cells else ("all", cells.get("Mean"))
     whole = {*names, "ImageNet", AVERAGE} == paper.figures.keys() and ("ImageNet" in names) == (part == "hm")
-    if whole and ours and abs(paper.figures[AVERAGE][part] - ours.mean) > 0.025:
+    if whole and ours and AVERAGE in paper.figures and abs(paper.figures[AVERAGE][part] - ours.mean) > 0.025:
         yield f"{subject}: printed as {paper.figures[AVERAGE][part]:.2f}; here it is computed as for every other row."

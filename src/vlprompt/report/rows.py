@@ -67,7 +67,7 @@ class Entry:
 def place(results: Sequence[Result], notes: list[str]) -> list[Entry]:
     identities = Identities(results)
     entries = [_entry(result, result.run.protocol, identities) for result in _with_sources(results, identities)]
-    entries = _on_other_images(_as_sources(entries, identities))
+    entries = _on_other_images(_as_sources(_with_own_wording(entries, notes), identities))
     return _of_one_model(_widen(_versioned(_equal_settings_together(entries))), notes)
 
 
@@ -100,7 +100,8 @@ def _entry(result: Result, protocol: str, identities: Identities) -> Entry:
         f"trained on {model.data.subset} classes": recipes_of(protocol) not in run.labels,
         "not the published test set": split == "test" and size and result.total not in (None, size),
     }
-    last = model.settings.get("OPTIM.MAX_EPOCH") if model.settings.get("TEST.FINAL_MODEL") != "best_val" else None
+    last = model.epochs or model.settings.get("OPTIM.MAX_EPOCH")
+    last = last if model.settings.get("TEST.FINAL_MODEL") != "best_val" else None
     remarks = {
         **unlike,
         "no shipped recipe to compare with": not label.edition,
@@ -123,6 +124,29 @@ def _entry(result: Result, protocol: str, identities: Identities) -> Entry:
         label,
         result,
     )
+
+
+def _with_own_wording(entries: list[Entry], notes: list[str]) -> list[Entry]:
+    """The template that all runs on a user's dataset share is that dataset's, and no departure of their rows.
+
+    Descriptions are known by what they say, so runs from before and after an edit are never one row.
+    """
+    placed = []
+    for group in _groups(entries, lambda entry: (entry.protocol, entry.dataset)):
+        for key in ("DATASET.TEMPLATE", "DATASET.DESCRIPTIONS") if group[0].result.run.scored.place else ():
+            given = [(entry.variant.method, dict(entry.variant.changes).get(key)) for entry in group]
+            values, readers = {value for _, value in given if value}, {method for method, value in given if value}
+            if len(values) == 1 and all(value for method, value in given if method in readers):
+                notes.append(f"{group[0].dataset} has {key} {values.pop()}")
+                kept = ((e, tuple(change for change in e.variant.changes if change[0] != key)) for e in group)
+                group = [replace(entry, variant=entry.variant._replace(changes=changes)) for entry, changes in kept]
+        editions: dict[Hashable, list[str]] = defaultdict(list)
+        for entry in group:
+            known, own = editions[entry.variant, entry.part], entry.result.run.descriptions
+            known += [] if own in known else [own]
+            remark = [f"descriptions {own[:6]}"] if known.index(own) else []
+            placed.append(replace(entry, variant=entry.variant.noting(*remark)) if remark else entry)
+    return placed
 
 
 def _as_sources(entries: list[Entry], identities: Identities) -> list[Entry]:

@@ -75,7 +75,7 @@ class Basis(NamedTuple):
 
 
 @dataclass
-class Row:
+class TableRow:
     method: str  # as it is shown
     name: str  # without its version and mark
     source: str
@@ -83,6 +83,8 @@ class Row:
     cells: dict[str, Cell | None]
     differences: dict[str, float] = field(default_factory=dict)  # to the method's own published row
     altered: str = ""  # how it departs from the published protocol
+    place: int = 0  # among the rows that the user chose
+    asked: bool = False  # a published row that the user chose as such
 
 
 @dataclass
@@ -91,18 +93,20 @@ class Table:
     dataset: str  # or the name of a mean over several
     datasets: list[str]
     columns: list[str]
-    rows: list[Row]
+    rows: list[TableRow]
     compared: list[str] = field(default_factory=list)  # the columns whose differences are printed
     notes: list[str] = field(default_factory=list)
     of_ablations: bool = False
     shots: dict[str, int] = field(default_factory=dict)  # by column, in a few-shot table
 
-    def is_best(self, row: Row, column: str) -> bool:
-        """Among the rows that it can be compared with. One that stands apart from all others is not."""
+    def rank(self, row: TableRow, column: str) -> int:
+        """1 or 2 among the rows that it can be compared with, or else 0. The last of them has no rank."""
         like = [other for other in self.rows if other.basis.like(row.basis)]
         means = [round(cell.mean, 2) for other in like if (cell := other.cells[column])]
-        own = row.cells[column]
-        return own is not None and round(own.mean, 2) == max(means) and (len(like) > 1 or len(self.rows) == 1)
+        if (own := row.cells[column]) is None or (len(like) == 1 and len(self.rows) > 1):
+            return 0
+        better = len({mean for mean in means if mean > round(own.mean, 2)})
+        return 1 if not better else 2 if better == 1 and len(means) > 2 else 0
 
     @property
     def title(self) -> str:

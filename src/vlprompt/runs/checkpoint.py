@@ -18,7 +18,7 @@ from vlprompt.runs.folder import saved_epochs
 from vlprompt.runs.record import Trained, format_of
 
 BEST = "model-best.pth.tar"
-EXPORTED = ("vlprompt", "epoch", "seen")
+EXPORTED = ("vlprompt", "epoch", "seen", "served")
 Checkpoint = dict[str, Any]  # Dassl's keys; in ours, "vlprompt" says what the model is and "seen" what it has seen
 
 

@@ -40,6 +40,13 @@ class Job:
     log: Path
     entry: Path | None
     recipe_files: tuple[tuple[Path, str], ...] = ()  # to be written for a host, which reads no _BASE_
+    trainer: str = ""
+
+    @property
+    def images(self) -> tuple[str, str, int, int]:
+        """Jobs that have this in common train on the same images, and may share their features."""
+        settings = self.steps[0].settings
+        return settings["DATASET.NAME"], settings["DATASET.FOLDER"], settings["SEED"], settings["DATASET.NUM_SHOTS"]
 
     def remaining(self) -> list[Step]:
         """If the training is among them, so is every evaluation."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import pickle
 import queue
@@ -13,14 +14,9 @@ from contextlib import suppress
 
 import torch
 
+from vlprompt.engine.devices import SHARED_BY
 from vlprompt.sweeps.jobs import Job
 from vlprompt.sweeps.worker import DONE
-
-
-def visible_gpus() -> list[str]:
-    """As CUDA_VISIBLE_DEVICES would name them."""
-    count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
-    return named.split(",")[:count] if named else [str(index) for index in range(count)]
 
 
 class Slot:
@@ -64,7 +60,8 @@ def run_locally(jobs: Sequence[Job], gpus: Sequence[str], per_gpu: int) -> Itera
     devices = [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus] or [{}]
     count = min(len(jobs), len(devices) * per_gpu)
     threads = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // count))}
-    slots = [Slot({**threads, **os.environ, **device}) for device in (devices * per_gpu)[:count]]
+    shared = {SHARED_BY: str(math.ceil(count / len(devices)))}
+    slots = [Slot({**threads, **os.environ, **device, **shared}) for device in (devices * per_gpu)[:count]]
     idle = queue.SimpleQueue[Slot]()
     for slot in slots:
         idle.put(slot)

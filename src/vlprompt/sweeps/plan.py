@@ -10,13 +10,15 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
+from vlprompt import plugins
 from vlprompt.config import merging, quirks
-from vlprompt.config.files import lineage, read_config, whole_text
+from vlprompt.config.files import find_config, lineage, read_config, whole_text
 from vlprompt.config.protocols import DATASETS, FEW_SHOTS, SHOTS, SOURCE, TRANSFER, recipes_of
 from vlprompt.config.recipes import DEFAULT_RECIPE, Recipes, require_configs, shipped_recipes
 from vlprompt.config.schema import CORE, Settings, differing
 from vlprompt.data.dataset import Options
 from vlprompt.data.registry import find_dataset, lookup_dataset, open_dataset
+from vlprompt.engine.command import no_recipe
 from vlprompt.engine.idle import idle_settings
 from vlprompt.engine.model import decisive_settings
 from vlprompt.engine.registry import all_defaults, find_method, methods
@@ -32,8 +34,8 @@ SET_BY_PROTOCOL = {
     **dict.fromkeys(("DATASET.SUBSAMPLE_CLASSES", "TEST.NO_TEST", "RESUME"), "`vlprompt train`"),
     **dict.fromkeys((key for key in CORE if key.startswith("RUN.")), "`vlprompt train`"),
 }
-PATHS = ("MODEL.BACKBONE.NAME", "MODEL.INIT_WEIGHTS", "DATASET.SHOTS_FILE")
-READING = ("DATASET.LAYOUT", "DATASET.LABEL_COLUMN", "DATASET.SHOTS_FILE")
+PATHS = ("MODEL.BACKBONE.NAME", "MODEL.INIT_WEIGHTS", "DATASET.SHOTS_FILE", "DATASET.DESCRIPTIONS")
+READING = ("DATASET.FOLDER", "DATASET.LAYOUT", "DATASET.LABEL_COLUMN", "DATASET.SHOTS_FILE")
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Setup:
 class Planner:
     def __init__(self, args: argparse.Namespace, problems: Problems, library: Library) -> None:
         require(args.root or args.data, "Give the folder that holds the datasets: --root DATA.")
+        require(not (args.entry and args.include), "With --entry, have the host's train.py import your file.")
+        plugins.include(args.include)
         self.args, self.problems, self.library, self.defaults = args, problems, library, all_defaults()
         self.root, self.output = user_path(args.root or args.data), user_path(args.output)
         self.entry = user_path(args.entry) if args.entry else None
@@ -60,17 +64,22 @@ class Planner:
         self.opts: Settings = {}
         self._idle: dict[str, str] = {}  # the options that some run does not act on, with the reason
         self._used: set[str] = set()
-        for key, value in merging.from_pairs(args.opts).items():
-            with problems.noted():
+        self._files: dict[str, Path] = {}  # of the datasets that were given by their configs' paths
+
+    def _checked(self, options: Settings) -> Settings:
+        kept = {}
+        for key, value in options.items():
+            with self.problems.noted():
                 require(key not in SET_BY_PROTOCOL, f"Set {key} with {SET_BY_PROTOCOL.get(key)}, not in --opts.")
                 if not self.entry or key in self.defaults:  # a host has keys of its own
                     merging.merge(self.defaults, {key: value})
-                self.opts[key] = (
-                    str(user_path(value)) if key in PATHS and value and user_path(value).exists() else value
-                )
+                kept[key] = str(user_path(value)) if key in PATHS and value and user_path(value).exists() else value
+        return kept
 
-    def jobs(self) -> list[Job]:
-        args = self.args
+    def jobs(self, below: Settings | None = None, above: Settings | None = None) -> list[Job]:
+        """With options `below` and `above` the user's."""
+        args, self.opts = self.args, self._checked((below or {}) | merging.from_pairs(self.args.opts) | (above or {}))
+        require(not args.source or args.protocol in TRANSFER, "--source is for cross-dataset and domain-gen.")
         require(min(args.seeds) >= (1 if self.entry else 0), "Seeds start at 0, or at 1 with --entry: hosts ignore 0.")
         require(not args.ablations or args.protocol == "ablations", "--ablations is for the ablations protocol.")
         datasets = self._named(args.datasets or DATASETS[args.protocol], self._dataset_key)
@@ -80,10 +89,12 @@ class Planner:
             with self.problems.noted(trainer):
                 counts = shots if self._learns(trainer) else [SHOTS]
                 jobs += [job for count in counts for job in self._of_trainer(trainer, datasets, count)]
+        return jobs
+
+    def note_idle_options(self) -> None:
         for key in self._idle.keys() - self._used:
             with self.problems.noted():
                 raise Refusal(f"{key} would have no effect on any of these runs: {self._idle[key]}. Leave it out.")
-        return jobs
 
     def _named(self, names: Sequence[str], resolve: Callable[[str], str]) -> list[str]:
         found = []
@@ -93,6 +104,10 @@ class Planner:
         return list(dict.fromkeys(found))
 
     def _dataset_key(self, name: str) -> str:
+        if name.endswith((".yaml", ".yml")):
+            path = find_config(name)
+            require(self._files.setdefault(path.stem, path) == path, f"Two datasets' configs are called {path.name}.")
+            return path.stem
         if lookup_dataset(name):
             return find_dataset(name).key
         if not self.recipes.path(f"datasets/{name}.yaml"):
@@ -109,8 +124,9 @@ class Planner:
     def _of_trainer(self, trainer: str, datasets: list[str], shots: int) -> Iterator[Job]:
         protocol, seeds = self.args.protocol, dict.fromkeys(self.args.seeds)
         if protocol in TRANSFER:
-            setup, targets = self._setup(trainer, SOURCE, shots), [key for key in datasets if key != SOURCE]
-            yield from self._all_classes(setup, SOURCE, seeds, targets)
+            source = self._dataset_key(self.args.source or SOURCE)
+            setup, targets = self._setup(trainer, SOURCE, shots), [key for key in datasets if key != source]
+            yield from self._all_classes(setup, source, seeds, targets)
             return
         variants = [""]
         if protocol == "ablations":
@@ -132,7 +148,7 @@ class Planner:
         recipe = self.recipes.recipe(trainer, recipes_of(self.args.protocol), dataset, shots)
         file, theirs = self.recipes.path(recipe.file), self.recipes.read(recipe.file)
         if file is None or theirs is None:
-            raise Refusal(f"There is no recipe {recipe.file}. Put it in a folder that you give as --configs.")
+            raise Refusal(no_recipe(trainer, f"Put {recipe.file} in a folder that you give as --configs"))
         # A host's file of the same name may leave to its scripts what our file sets, such as a loss's weight.
         named = {*map(quirks.canonical, theirs)}
         ours = {k: v for k, v in (shipped_recipes().read(recipe.file) or {}).items() if k.startswith("TRAINER.")}
@@ -166,7 +182,7 @@ class Planner:
 
     def _dataset(self, key: str) -> tuple[str, Settings]:
         """The argument of --dataset-config-file, and what it sets."""
-        path = self.recipes.path(f"datasets/{key}.yaml")
+        path = self._files.get(key) or self.recipes.path(f"datasets/{key}.yaml")
         return (str(path), read_config(path)) if path else (key, {"DATASET.NAME": repr(key)})
 
     def _label(self, setup: Setup, key: str) -> str:
@@ -183,7 +199,8 @@ class Planner:
 
     def _folder_part(self, setup: Setup, part: str) -> str:
         """What the authors' scripts add to a run's path."""
-        if not (pattern := self.recipes.rules(setup.trainer).get("folders", {}).get(part)):
+        pattern = self.recipes.rules(setup.trainer).get("folders", {}).get(part)
+        if not pattern or self.recipes.owner(setup.trainer) != setup.trainer:
             return ""
         settings = self._merged(setup.trainer, read_config(setup.file), setup.overrides)
         return str(pattern.format_map(merging.nest(settings)["TRAINER"][find_method(setup.trainer).namespace]))
@@ -205,9 +222,10 @@ class Planner:
         label = self._label(setup, key)
         middle = Path(setup.trainer, f"{setup.name}_{setup.shots}shots", self._folder_part(setup, "all"))
         middle = middle.with_name(middle.name + self._beside(setup, label / middle))
+        top = Path("evaluation", "" if key == SOURCE else f"from_{label}")
         for seed in seeds:
             source = self._step(setup, key, seed, "all", label / middle / f"seed{seed}")
-            folders = {target: "evaluation" / middle / self._label(setup, target) / f"seed{seed}" for target in targets}
+            folders = {target: top / middle / self._label(setup, target) / f"seed{seed}" for target in targets}
             tests = [self._step(setup, target, seed, "all", folder, source) for target, folder in folders.items()]
             yield self._job(setup, label / middle / f"seed{seed}", source, *tests)
 
@@ -220,7 +238,7 @@ class Planner:
 
     def _job(self, setup: Setup, name: Path, *steps: Step) -> Job:
         log, written = self.output / "logs" / f"{'-'.join(name.parts)}.log", self._readable(setup.file)
-        return Job(name.as_posix(), list(steps), log, self.entry, (written,) if written[1] else ())
+        return Job(name.as_posix(), list(steps), log, self.entry, (written,) if written[1] else (), setup.trainer)
 
     def _step(self, setup: Setup, key: str, seed: int, classes: str, output: Path, model: Step | None = None) -> Step:
         (dataset, of_dataset), output, learns = self._dataset(key), self.output / output, self._learns(setup.trainer)
@@ -232,13 +250,19 @@ class Planner:
         layers = of_dataset, read_config(setup.file), pairs
         settings = self._merged(setup.trainer, *layers)
         settings |= {"SEED": seed, "DATASET.ROOT": str(self.root), "OUTPUT_DIR": str(output)}
-        words = ["--root", self.root, "--seed", seed, "--trainer", setup.trainer, "--output-dir", output]
+        words: list[object] = [word for path in self.args.include for word in ("--include", user_path(path))]
+        words += ["--root", self.root, "--seed", seed, "--trainer", setup.trainer, "--output-dir", output]
         words += ["--dataset-config-file", dataset, "--config-file", self._readable(setup.file)[0]]
         if model or not learns:
             words.append("--eval-only")
         if model and learns:
             words += ["--model-dir", model.output]
-            if self.entry and settings["TEST.FINAL_MODEL"] == "last_step":  # a host's own trainer needs telling
+            if (
+                self.entry
+                and settings["TEST.FINAL_MODEL"] == "last_step"
+                and settings["OPTIM.MAX_EPOCH"] > 0
+                and not self._is_fitted(setup)
+            ):  # a host's own trainer needs telling
                 words += ["--load-epoch", settings["OPTIM.MAX_EPOCH"]]
         for name, value in pairs.items():  # converted, since a host's yacs refuses 10 for a float
             converted = settings.get(name) if not quirks.alias(name) else None
@@ -247,6 +271,9 @@ class Planner:
         given = {name: settings.get(name, value) for layer in layers for name, value in layer.items()}
         trained = model.output if model and learns else None
         return Step([str(word) for word in words], output, learns and not model, settings, given, trained)
+
+    def _is_fitted(self, setup: Setup) -> bool:
+        return setup.trainer in methods() and methods()[setup.trainer].class_specific
 
     def _plugged_in(self) -> bool:
         return self.entry is not None and b"vlprompt" in self.entry.read_bytes()

@@ -11,48 +11,77 @@ from datetime import timedelta
 
 from tqdm import tqdm
 
+from vlprompt.engine.devices import require_no_idle_gpu
 from vlprompt.engine.tasks import Library
 from vlprompt.errors import Problems, require
 from vlprompt.files import write_atomically
 from vlprompt.report.report import Report
-from vlprompt.sweeps import local, slurm
+from vlprompt.report.tables import grouped
+from vlprompt.sweeps import gpus, local, slurm
 from vlprompt.sweeps.jobs import Job
 from vlprompt.sweeps.plan import Planner
 from vlprompt.sweeps.preflight import Preflight
 
 
+class Sweep:
+    """Nothing is started until all that is wrong has been named."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        self._args, self._problems, self._said = args, Problems(), list[str]()
+        library = Library(self._said.append)
+        self.planner, self.preflight = Planner(args, self._problems, library), Preflight(self._problems, library)
+
+    def checked(self, jobs: Sequence[Job]) -> list[Job]:
+        """Those that can run, with the ones that share images next to each other."""
+        args, unique = self._args, [*{job.name: job for job in jobs}.values()]
+        self.planner.note_idle_options()
+        possible = self.preflight.possible(unique)
+        with self._problems.noted():
+            require(args.jobs_per_gpu is None or args.jobs_per_gpu >= 1, "--jobs-per-gpu must be 1 or more.")
+            if args.slurm is not None:
+                self._executor = slurm.make_executor(self.planner.output / "logs/slurm", args.slurm)
+            elif any(step.settings["USE_CUDA"] for job in possible for step in job.remaining()):
+                if not args.entry and not args.dry_run:
+                    require_no_idle_gpu()
+                self._gpus = gpus.chosen_gpus(args.gpus)
+            else:
+                self._gpus = []
+        self._problems.refuse()
+        by_dataset = grouped(possible, lambda job: job.images[:2]).values()
+        return [job for own in by_dataset for job in sorted(own, key=lambda job: job.images)]
+
+    def run(self, jobs: Sequence[Job]) -> list[Job] | None:
+        """Returns those that failed, or None after a dry run."""
+        args, entry, todo = self._args, self.planner.entry, [job for job in jobs if job.remaining()]
+        print(f"{len(jobs)} jobs, {len(jobs) - len(todo)} of them finished. Logs: {self.planner.output / 'logs'}")
+        print(
+            *(f"{line}\n" for line in dict.fromkeys([*self._said, *self.preflight.skipped])), sep="", end="", flush=True
+        )
+        if args.dry_run:
+            start = ["python", str(entry)] if entry else ["vlprompt", "train"]
+            for job in todo:
+                print(f"# {job.name}", *(shlex.join([*start, *step.words]) for step in job.remaining()), sep="\n")
+            return None
+        for path, text in {file for job in todo for file in job.recipe_files}:
+            write_atomically(path, text)
+        if not todo:
+            return []
+        if args.slurm is not None:
+            return _follow(slurm.run_on_slurm(todo, self._executor), len(todo))
+        # A host's own trainer takes what memory it likes.
+        per_gpu = args.jobs_per_gpu or (1 if entry else gpus.jobs_per_gpu(self._gpus))
+        return _follow(local.run_locally(todo, self._gpus, per_gpu), len(todo))
+
+
 def sweep(args: argparse.Namespace) -> int:
-    problems, said = Problems(), list[str]()
-    library = Library(said.append)
-    planner, preflight = Planner(args, problems, library), Preflight(problems, library)
-    jobs = preflight.possible(planner.jobs())
-    with problems.noted():
-        require(args.jobs_per_gpu >= 1, "--jobs-per-gpu must be 1 or more.")
-        executor = None if args.slurm is None else slurm.make_executor(planner.output / "logs/slurm", args.slurm)
-    problems.refuse()
-    todo = [job for job in jobs if job.remaining()]
-    print(
-        f"{len(jobs)} jobs, {len(jobs) - len(todo)} of them finished. Logs: {planner.output / 'logs'}",
-        flush=True,
-    )
-    for line in dict.fromkeys([*said, *preflight.skipped]):
-        print(line, flush=True)
-    if args.dry_run:
-        start = ["python", str(planner.entry)] if planner.entry else ["vlprompt", "train"]
-        for job in todo:
-            print(f"# {job.name}", *(shlex.join([*start, *step.words]) for step in job.remaining()), sep="\n")
+    planned = Sweep(args)
+    jobs = planned.checked(planned.planner.jobs())
+    if (failed := planned.run(jobs)) is None:
         return 0
-    for path, text in {file for job in todo for file in job.recipe_files}:
-        write_atomically(path, text)
-    failed = []
-    if todo and executor:
-        failed = _follow(slurm.run_on_slurm(todo, executor), len(todo))
-    elif todo:
-        failed = _follow(local.run_locally(todo, args.gpus or local.visible_gpus(), args.jobs_per_gpu), len(todo))
     report = Report([step.output for job in jobs for step in job.steps if step.output.is_dir()])
-    report.notes += preflight.skipped
+    report.notes += planned.preflight.skipped
     print(report.render("table"), flush=True)
-    _name_failures(failed)
+    name_failures(failed)
     return 1 if failed else 0
 
 
@@ -67,7 +96,7 @@ def _follow(ended: Iterable[Job], total: int) -> list[Job]:
     return failed
 
 
-def _name_failures(failed: Sequence[Job]) -> None:
+def name_failures(failed: Sequence[Job]) -> None:
     if failed:
         print(f"{len(failed)} failed. The same command tries them again.", file=sys.stderr)
     for job in failed:

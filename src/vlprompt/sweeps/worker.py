@@ -11,12 +11,11 @@ import subprocess
 import sys
 import threading
 
-import filelock
-
+from vlprompt import plugins
 from vlprompt.engine import command
 from vlprompt.errors import exit_on_refusal, require
 from vlprompt.files import digest, use_utf8
-from vlprompt.runs.folder import RunFolder
+from vlprompt.runs.folder import RunFolder, locked
 from vlprompt.sweeps import hosts
 from vlprompt.sweeps.jobs import Job
 
@@ -31,8 +30,8 @@ def run_job(job: Job) -> None:
         for stream in (sys.stdout, sys.stderr):
             stream.flush()
             os.dup2(log.fileno(), stream.fileno())
-    # Another sweep may have the same job. Its lock ends with its process.
-    with exit_on_refusal(), filelock.FileLock(job.log.with_name(f".{digest(job.log.name)[:12]}.lock")):
+    lock = job.log.with_name(f".{digest(job.log.name)[:12]}.lock")  # another sweep may have the same job
+    with exit_on_refusal(), plugins.users_tracebacks(), locked(lock, job.steps[0].output, wait=True):
         for step in job.remaining():
             if step.model and step.has_result():
                 print(f"The result of the earlier weights is now in {RunFolder(step.output).set_aside()}")

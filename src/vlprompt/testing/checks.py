@@ -60,7 +60,9 @@ def _has_dropout(trainer: Trainer) -> bool:
 
 
 def scores_new_classes(bench: Bench) -> None:
-    new = bench.trainer("new", {"DATASET.SUBSAMPLE_CLASSES": "new"}, "--eval-only", "--model-dir", bench.usual.folder.path)
+    new = bench.trainer(
+        "new", {"DATASET.SUBSAMPLE_CLASSES": "new"}, "--eval-only", "--model-dir", bench.usual.folder.path
+    )
     try:
         new.train()
     except Refusal:
@@ -82,7 +84,9 @@ def raises_accuracy(bench: Bench) -> None:
         reached.append(_result(bench.trained(f"rate {rate}", changes | {"OPTIM.MAX_EPOCH": 8}))[0])
         if reached[-1] >= min(100, before + RISE):
             return
-    raise AssertionError(f"Training took its accuracy from {before:.0f}% to {max(reached):.0f}%. Does a gradient arrive?")
+    raise AssertionError(
+        f"Training took its accuracy from {before:.0f}% to {max(reached):.0f}%. Does a gradient arrive?"
+    )
 
 
 class _Stopped(BaseException):

@@ -148,13 +148,21 @@ class _Table:
             for column, head in enumerate(heads)
             if column != self._column and head and not head.startswith("Unnamed:")
         }
+        blank = [head for head, cells in columns.items() if not any(cells)]
         columns = {head: cells for head, cells in columns.items() if any(cells)}
+        if blank and not wanted and len(columns) == 1 and not _words(only := next(iter(columns))) & LABEL_WORDS:
+            require(
+                not all(cell.lower() in TRUTH for cell in columns[only] if cell),
+                f"In {self.path}, {some(blank)} is empty, which leaves the flags of {only} alone. Fill it in, or name "
+                f"{only} as DATASET.LABEL_COLUMN.",
+            )
         require(len({*heads} - {""}) == sum(map(bool, heads)), f"{self.path} has two columns of one name.")
         roles = self._roles(columns, wanted)
         labels = self._labels(columns, wanted)
         if self._header and {*self._header.cells} & {*labels} and len(columns) == 1:  # it is a row, and no header
             self._image(self._header, None)
         for line, label, role in zip(self._body, labels, roles):
+            label = re.sub(r"^(\d+)\.0+$", r"\1", label)  # as pandas writes whole numbers beside blanks
             if label.lower() not in NO_LABEL and role != "unlabelled":
                 image = self._image(line, role)
                 yield Labelled(
@@ -186,10 +194,12 @@ class _Table:
                 raise NoLabels(f"{self.path}: {unknown('DATASET.LABEL_COLUMN', wanted, columns)}")
             return columns[wanted]
         binary = [head for head, cells in columns.items() if all(cell.lower() in TRUTH for cell in cells if cell)]
-        if self._header and len(binary) == len(columns) > 1:
-            return [
-                self._one_hot(line, dict(zip(columns, row))) for line, row in zip(self._body, zip(*columns.values()))
-            ]
+        named = any(_words(head) & LABEL_WORDS for head in columns.keys() - {*binary})
+        marks = [dict(zip(binary, row)) for row in zip(*(columns[head] for head in binary))]
+        # Beside other columns, flags are the classes only if every image has exactly one.
+        exactly_one = all(sum(TRUTH.get(cell.lower(), False) for cell in row.values()) == 1 for row in marks)
+        if self._header and len(binary) > 1 and (len(binary) == len(columns) or (exactly_one and not named)):
+            return [self._one_hot(line, row) for line, row in zip(self._body, marks)]
         heads = [head for head in columns if _words(head) & LABEL_WORDS] or [*columns]
         # A class's number and its name are one label.
         same = len({*zip(*(columns[head] for head in heads))}) == min((len({*columns[h]}) for h in heads), default=0)

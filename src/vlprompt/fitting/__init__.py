@@ -1,0 +1,1 @@
+"""`vlprompt fit`: from a folder of labelled images to a classifier, within a time."""
