@@ -53,7 +53,7 @@ for step in range(10):
     batch = {"img": torch.randn(4, 3, 32, 32), "label": torch.randint(4, (4,))}
     ours.loop.epoch, theirs.batch_idx = divmod(step, 2)
     if theirs.batch_idx == 0:
-        ours.loop.before_epoch()
+        ours.loop.step.start_epoch(ours.loop.epoch)
     gaps.append(abs(theirs.forward_backward(batch)["loss"] - ours.forward_backward(batch)["loss"].item()))
     gaps.append((context - ours.model.method.ctx).abs().max().item())
 moved = (context - start).abs().max().item()

@@ -28,6 +28,7 @@ LEARNERS = [name for name in ALL_METHODS if methods()[name].learns]
 # What a method needs to fit three blocks and three epochs.
 FITTED = {
     "EvoPrompt": {"FIRST_LAYER": 2, "DIM": 16, "RANK_EPOCHS": [2, 3]},
+    "EvoPromptPlus": {"FIRST_LAYER": 2, "DIM": 16},
     "MMTP": {"META_EPOCHS": 2, "TASKS": 3},
     "MaPLe": {"PROMPT_DEPTH": 2},
     "PromptSRC": {"PROMPT_DEPTH_VISION": 2, "PROMPT_DEPTH_TEXT": 2, "GPA_MEAN": 2},

@@ -76,6 +76,6 @@ def test_mmrl_mixes_its_heads_on_the_training_classes_alone(runs):
 
 
 def test_tcp_uses_its_large_adam_eps(runs):
-    optimization = runs.trainer("TCP").loop.optimization
+    optimization = runs.trainer("TCP").loop.step.optimization
     optimization.start_epoch(0)
     assert optimization.optimizer.defaults["eps"] == 1e-3

@@ -32,9 +32,10 @@ def batch_of(trainer, epoch, dtype=torch.float32):
 
 
 def literal_loss(plain, theta, batch, side, opt):
-    among = side.among or list(range(len(batch.classes)))
+    among = list(range(len(batch.classes))) if side.among is None else side.among.tolist()
     names = [batch.classes.listed.names[label].replace("_", " ") for label in among]
-    images, y = batch.images.features[side.images].double(), [among.index(label) for label in batch.labels[side.images]]
+    images = batch.images.features[side.images][side.drawn].double()
+    y = [among.index(label) for label in batch.labels[side.images][side.drawn]]
     rows = [tokens.row(range(-1, -9, -1), tokens.encode(f"{name}.")) for name in names]
     w = [plain.text(rows, Prompts(prompt)) for prompt in theta]
     w_clip = plain.text([tokens.fill("a centered satellite photo of {}.", name) for name in names])
@@ -50,8 +51,9 @@ def literal_loss(plain, theta, batch, side, opt):
     ("epoch", "options"),
     [
         (0, {}),
-        (0, {"KG_DISTANCE": "squared"}),
+        (0, {"KG_DISTANCE": "squared", "SCORE_ALL_CLASSES": False, "DATALOADER.TRAIN_X.BATCH_SIZE": 24}),
         (2, {}),
+        (2, {"DATALOADER.TRAIN_X.BATCH_SIZE": 24}),  # the sides are filled up
         (2, {"TRAIN.MEMORY_GB": 0.001}),
         (2, {"TASK_SPLIT": "images", "TRAIN.MEMORY_GB": 0.001}),
         (2, {"SECOND_ORDER": False}),
@@ -116,10 +118,11 @@ def draws(runs, epoch, **options):
 
 
 def test_stage_1_draws_a_random_number_of_classes(runs):
-    drawn = draws(runs, 0)
+    drawn = draws(runs, 0, SCORE_ALL_CLASSES=False)
     assert {len(draw.plan[0].among) for draw in drawn} == {2, 3, 4, 5, 6, 7}
-    for indices, (side,), _ in drawn:
-        assert {LABELS[i] for i in indices} <= set(side.among)
+    assert [(draw.indices, draw.plan[0].among) for draw in draws(runs, 0)] == [(draw.indices, None) for draw in drawn]
+    for indices, (side,), *_ in drawn:
+        assert {LABELS[i] for i in indices} <= set(side.among.tolist())
         assert len(set(indices)) == min(12, 5 * len(side.among))
 
 
@@ -127,24 +130,24 @@ def test_class_tasks_are_disjoint_halves(runs):
     drawn = draws(runs, 2, TASKS_PER_UPDATE=10)
     assert {len(draw.plan[0].among) for draw in drawn} == {3, 4}
     assert [number for number, draw in enumerate(drawn[:25], 1) if draw.update] == [10, 20, 25]
-    for indices, sides, _ in drawn:
-        assert sorted(sides[0].among + sides[1].among) == list(range(7))
-        assert all({LABELS[i] for i in indices[side.images]} <= set(side.among) for side in sides)
+    for indices, sides, *_ in drawn:
+        assert sorted(sides[0].among.tolist() + sides[1].among.tolist()) == list(range(7))
+        assert all({LABELS[i] for i in indices[side.images]} <= set(side.among.tolist()) for side in sides)
 
 
 def test_image_tasks_share_the_classes_and_no_image(runs):
-    for indices, (support, query), _ in draws(runs, 2, TASK_SPLIT="images"):
+    for indices, (support, query), *_ in draws(runs, 2, TASK_SPLIT="images"):
         assert support.among is query.among is None
         assert len(set(indices)) == len(indices) == 24
 
 
 def test_stage_2_has_its_own_optimizer_and_cosine(runs):
-    trainer = runs.trainer("MMTP", options={"OPTIM.MAX_EPOCH": 5})
+    trainer = runs.trainer("MMTP", options={"OPTIM.MAX_EPOCH": 5, "OPTIM.NAME": "sgd", "OPTIM.LR": 0.002})
     rates, optimizers = [], []
     for epoch in range(5):
-        trainer.loop.optimization.start_epoch(epoch)
-        rates.append(trainer.loop.optimization.rate)
-        optimizers.append(trainer.loop.optimization.optimizer)
+        trainer.loop.step.optimization.start_epoch(epoch)
+        rates.append(trainer.loop.step.optimization.rate)
+        optimizers.append(trainer.loop.step.optimization.optimizer)
     assert rates == pytest.approx([1e-5, 2e-3, 1.5e-3, 3.5e-3, 1.75e-3])
     assert optimizers[0] is optimizers[2] is not optimizers[3] is optimizers[4]
     assert (type(optimizers[0]), type(optimizers[3])) == (torch.optim.SGD, torch.optim.Adam)

@@ -20,7 +20,6 @@ from vlprompt.backbone import tokens
 from vlprompt.backbone.sources import load_weights
 from vlprompt.backbone.tokens import context_row
 from vlprompt.engine.evaluation import Predictions
-from vlprompt.engine.loop import Loop
 from vlprompt.report.report import Report
 from vlprompt.runs import checkpoint
 
@@ -29,7 +28,7 @@ def test_the_folder_and_the_log_are_coops(runs):
     run = runs.train("CoOp")
     assert {path.name for path in run.glob("[!.]*")} == {
         *("log.txt", "tensorboard", "prompt_learner", "config.yaml"),
-        *("run.json", "shots.json", "environment.json", "result.json"),
+        *("run.json", "shots.json", "environment.json", "result.json", "cost.json", "predictions.npz"),
     }
     lines, record = (run / "log.txt").read_text().splitlines(), result(run)
     start = lines.index("=> result")
@@ -106,14 +105,11 @@ def test_a_full_disk(runs, monkeypatch, name):
 
 
 def test_a_nan_loss_stops_at_its_step_and_keeps_the_last_checkpoint(runs, monkeypatch, tmp_path):
-    start = Loop.before_epoch
+    def poisoned(self, epoch):
+        if epoch == 1:
+            self.ctx.data[0, 0] = torch.nan
 
-    def poisoned(self):
-        start(self)
-        if self.epoch == 1:
-            self.model.method.ctx.data[0, 0] = torch.nan
-
-    monkeypatch.setattr(Loop, "before_epoch", poisoned)
+    monkeypatch.setattr(vlprompt.Method, "start_epoch", poisoned)
     with refused(r"NaN .* epoch \[2/3\] batch \[1/3\]"):
         runs.train("CoOp")
     assert checkpoint.read_from_run(tmp_path / "run", 1)[1]["state_dict"]["ctx"].isfinite().all()

@@ -16,7 +16,7 @@ from vlprompt.cli import main
 from vlprompt.config.protocols import BENCHMARKS, VARIANTS
 from vlprompt.config.recipes import shipped_recipes
 from vlprompt.report.report import Report
-from vlprompt.sweeps import local
+from vlprompt.sweeps import gpus, local
 
 PAPERS = ("EvoPrompt", "MMTP")
 
@@ -177,9 +177,9 @@ def test_a_sweep_that_is_killed_or_interrupted_leaves_nothing_and_ends_the_same(
 
 
 def test_jobs_spread_over_the_gpus(monkeypatch):
-    monkeypatch.setattr(local.torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(gpus.torch.cuda, "device_count", lambda: 2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
     devices = []
     monkeypatch.setattr(local.Slot, "run", lambda self, job: devices.append(self._environment["CUDA_VISIBLE_DEVICES"]))
-    assert sorted(local.run_locally(range(4), local.visible_gpus(), 2)) == [0, 1, 2, 3]
+    assert sorted(local.run_locally(range(4), gpus.chosen_gpus(None), 2)) == [0, 1, 2, 3]
     assert set(devices) == {"4", "6"}

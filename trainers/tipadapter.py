@@ -31,7 +31,7 @@ def votes(affinity: Tensor, labels: Tensor, classes: int, beta: Tensor | float) 
 
 
 class Cached(Method):
-    """Zero-shot logits, plus votes of the training images. With TEST.FINAL_MODEL best_val their weights are searched."""
+    """Zero-shot logits, plus votes of the training images. TEST.FINAL_MODEL best_val searches their weights."""
 
     namespace = "TIP"
     settings = {"ALPHA": 1.0, "BETA": 1.0, "MAX_ALPHA": 10.0, "MAX_BETA": 12.0, "KEY_VIEWS": 10}

@@ -117,8 +117,9 @@ def _onnx(classifier: Classifier, pixels: Tensor, path: Path) -> Served:
     with _library_at_work(classifier.model.trained.trainer):
         graph = torch.onnx.export(program, input_names=["pixels"], output_names=["probabilities"], dynamo=True)
         assert graph
-        for part in (graph.model.graph, *graph.model.graph.all_nodes()):
-            part.metadata_props.clear()  # tracebacks, with the paths of this installation
+        graph.model.graph.metadata_props.clear()
+        for node in graph.model.graph.all_nodes():
+            node.metadata_props.clear()  # tracebacks, with the paths of this installation
         graph.model.metadata_props[KEY] = json.dumps(description(classifier))
         graph.save(path, external_data=False)
     require(len([*path.parent.iterdir()]) == 1, "This model is too large for one ONNX file. Use --format torch.")

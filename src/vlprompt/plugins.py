@@ -47,7 +47,7 @@ def loose(name: str) -> str:
 
 
 def include(paths: Iterable[str | os.PathLike[str]]) -> None:
-    """Import the user's files, and take the `configs` beside them. Of a folder, only the files that register anything."""
+    """Import the user's files, and take the `configs` beside them. Of a folder, only those that register anything."""
     for path in map(user_path, paths):
         require(
             path.is_dir() or (path.is_file() and path.suffix == ".py"), f"--include {path} is no .py file or folder."

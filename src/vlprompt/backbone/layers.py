@@ -81,7 +81,7 @@ class Linear:
 
     def __call__(self, x: Tensor, changes: Changes) -> Tensor:
         if x.dim() != 2:
-            return self(x.flatten(0, -2), changes).unflatten(0, x.shape[:-1])
+            return torch.unflatten(self(x.flatten(0, -2), changes), 0, x.shape[:-1])
         if changes and any(name in changes for name in self._names):
             return self._changed(x, changes)
         return self._frozen(x, biased=True)

@@ -117,7 +117,7 @@ class Packed(NamedTuple):
         return x.shape[1] - self.bins.tokens > count
 
     def _rows(self, x: Tensor, places: Tensor) -> Tensor:
-        return x.index_select(1, places.flatten()).unflatten(1, places.shape)
+        return torch.unflatten(x.index_select(1, places.flatten()), 1, places.shape)
 
     def take(self, x: Tensor, count: int) -> Tensor:
         if self.shares(x, count):

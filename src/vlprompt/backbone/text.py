@@ -106,4 +106,4 @@ class TextTower(Tower):
             vectors = F.pad(context.reshape(groups, -1, self.width), (0, 0, 1, 0))
             x = x + vectors.index_select(1, slots.flatten()).view(-1, *x.shape[1:])
         x = self.transformer.upper(x, text.layout, depth, prompts, dtype).reshape(-1, self.width)
-        return self._project(self._ln_final(x, prompts.weights), prompts.weights).unflatten(0, (groups, -1))
+        return torch.unflatten(self._project(self._ln_final(x, prompts.weights), prompts.weights), 0, (groups, -1))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -15,7 +16,11 @@ from vlprompt.backbone.weights import Blocks
 from vlprompt.errors import Refusal, some, unknown
 
 QUICK_GELU = 1.702
-ACTIVATIONS = {"quick_gelu": F.silu, "gelu": F.gelu, "gelu_tanh": partial(F.gelu, approximate="tanh")}
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "quick_gelu": F.silu,
+    "gelu": F.gelu,
+    "gelu_tanh": partial(F.gelu, approximate="tanh"),
+}
 INPUT = -1  # as a depth: not even the embedding of the pixels or the words is frozen
 
 

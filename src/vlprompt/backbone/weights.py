@@ -23,12 +23,12 @@ class Blocks(NamedTuple):
 
 @dataclass(frozen=True)
 class Weights:
-    """`preprocessing` has the INPUT settings that come with it. With `squash`, test images are scaled and not cropped."""
+    """`preprocessing` has the INPUT settings that come with it. With `squash`, test images are scaled, not cropped."""
 
     path: Path
     tensors: dict[str, Tensor]
-    image: Blocks = Blocks()
-    text: Blocks = Blocks()
+    image: Blocks = field(default_factory=Blocks)
+    text: Blocks = field(default_factory=Blocks)
     causal: bool = True
     vocabulary: tokens.Vocabulary = tokens.CLIP
     preprocessing: dict[str, Any] = field(default_factory=dict)

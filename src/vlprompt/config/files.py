@@ -61,7 +61,7 @@ def _base_of(path: Path, base: str) -> Path:
         return found
     require(
         base.startswith("configs/"),
-        f"{path} has the {BASE} {base}, which is not beside it. `vlprompt configs DIR` writes recipes that need no other.",
+        f"{path} has the {BASE} {base}, which is not beside it. `vlprompt configs DIR` writes whole recipes.",
     )
     return find_config(base)
 

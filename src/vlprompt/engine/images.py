@@ -49,4 +49,4 @@ def joined(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 
 def unit(features: Tensor) -> Tensor:
-    return features / torch.linalg.vector_norm(features, dim=-1, keepdim=True)
+    return features.div(torch.linalg.vector_norm(features, dim=-1, keepdim=True))

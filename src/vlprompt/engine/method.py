@@ -29,8 +29,8 @@ class Method(nn.Module):
     """A module that holds only what it learns. It gives prompts, and turns features into losses and scores.
 
     Devices, precision, chunking, caching and files are the engine's. torch's generator is seeded for
-    `__init__`, `start_epoch`, `end_epoch` and each epoch's steps. Create parameters on the CPU, and the engine moves them.
-    The module is in training mode during the steps alone.
+    `__init__`, `start_epoch`, `end_epoch` and each epoch's steps. Create parameters on the CPU, and the engine moves
+    them. The module is in training mode during the steps alone.
 
     Attributes:
         namespace: its node under TRAINER, which it reads as `self.opt`. By default its name in capitals.

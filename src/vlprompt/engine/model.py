@@ -66,7 +66,7 @@ class Model:
     """`trained` says which method, backbone, settings and classes the weights belong to."""
 
     def __init__(self, settings: Settings, classes: ClassList, device: torch.device, as_stored: bool = False) -> None:
-        """With `as_stored`, the settings are a checkpoint's. Otherwise CLIP's preprocessing gives way to the backbone's."""
+        """With `as_stored`, the settings are a checkpoint's. Else CLIP's preprocessing gives way to the backbone's."""
         method, name = find_method(settings["TRAINER.NAME"]), settings[BACKBONE]
         self.clip = load_clip(name, device)
         own = {} if as_stored else self.clip.weights.preprocessing
@@ -157,7 +157,7 @@ class Model:
     def require_usable(self, same_classes: bool) -> None:
         require(
             same_classes or not self.method.class_specific,
-            f"This {type(self.method).__name__} is class-specific: it can only score the classes that it was trained on.",
+            f"This {type(self.method).__name__} is class-specific: it scores only the classes that it was trained on.",
         )
 
     def bind(self, classes: ClassList) -> Classes:

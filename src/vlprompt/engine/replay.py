@@ -30,10 +30,10 @@ class Budget:
         self._room -= size
         if self._room >= 0 or not torch.is_grad_enabled() or not any(t.requires_grad for t in prompts.tensors()):
             return tower(prompts)
-        return _replayed(tower, prompts)
+        return dict(_replayed(tower, prompts))
 
 
-@torch.compiler.disable
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _replayed(tower: Callable[[Prompts], Outputs], prompts: Prompts) -> Outputs:
     names: list[str] = []
     seed = int(torch.randint(2**62, ())) if prompts.has_dropout else None

@@ -130,7 +130,7 @@ def _prompt_tuning(pool: Pool, images: int) -> Iterator[Family]:
 
 
 def cross_validated(family: Family, places: Places, folds: Sequence[Places], deadline: float) -> list[Tensor] | None:
-    """Each candidate's scores of the folds in turn. None if that, and two more fits for a winner, would end too late."""
+    """Each candidate's scores of the folds in turn. None if that, and a winner's two more fits, would end too late."""
     each, seconds = [], family.seconds
     with suppress(OutOfTime, Inapplicable):
         for done, fold in enumerate(folds):

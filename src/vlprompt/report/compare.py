@@ -123,17 +123,16 @@ class Comparison:
         """Each class's accuracy under both, as the mean over seeds, from the greatest gain to the greatest loss."""
         shares = defaultdict(list)
         for pair in self.pairs:
-            if len(kept := [k for entry in pair if (k := self._kept(entry.result.folder))]) == 2 and _same_images(
-                *kept
-            ):
+            kept = [k for entry in pair if (k := self._kept(entry.result.folder))]
+            if len(kept) == 2 and _same_images(*kept):
                 counts = np.bincount(kept[0].labels)
                 right = [np.bincount(k.labels, k.labels == k.predicted) for k in kept]
                 for label in np.flatnonzero(counts):
                     key = pair[0].protocol, pair[0].dataset, max(pair, key=_learns).part, str(kept[0].classes[label])
                     shares[key].append([100 * each[label] / counts[label] for each in right])
-        means = ((key, *np.mean(values, 0).tolist()) for key, values in shares.items())
+        means = {key: np.mean(values, 0).tolist() for key, values in shares.items()}
         fields = "protocol", "dataset", "part", "class", "first", "second", "gain"
-        found = [dict(zip(fields, (*key, *(round(n, 2) for n in (a, b, a - b))))) for key, a, b in means]
+        found = [dict(zip(fields, (*key, *(round(n, 2) for n in (a, b, a - b))))) for key, (a, b) in means.items()]
         return sorted(found, key=lambda record: -record["gain"])
 
     def _moved(self, protocol: str) -> Iterator[str]:

@@ -56,9 +56,7 @@ def sheets(found: Sequence[Record]) -> Iterator[Sheet]:
 
     heads = [[*map(Text, ("Method", *(head for head, *_ in COLUMNS.values()), "Device"))]]
     for own in grouped(found, lambda record: (record["protocol"], record["dataset"])).values():
-        rows = [
-            [r["method"], *(shown(r[field], *how) for field, (_, *how) in COLUMNS.items()), r["device"]] for r in own
-        ]
+        rows = [[r["method"], *(shown(r[key], *how[1:]) for key, how in COLUMNS.items()), r["device"]] for r in own]
         notes = ["Times include decoding. On a CPU the memory is the whole process's, at the ends of epochs."]
         notes += [CACHED] if any("cached" in row[2:4] for row in rows) else []
         title = f"Efficiency, {own[0]['protocol']}: {own[0]['dataset']}"

@@ -1,4 +1,4 @@
-"""A report's plots, at the width of one column or of two. Markers, dashes and hatching tell rows apart without colour."""
+"""A report's plots, one column or two wide. Markers, dashes and hatching tell rows apart without colour."""
 
 from __future__ import annotations
 
@@ -105,7 +105,7 @@ def _base_and_new(report: Report) -> Plots:
         figure, (axes,) = _panels(1, 2.2, math.ceil(len(rows) / 2))
         for number, row in enumerate(rows):
             if (base := row.cells["Base"]) and (new := row.cells["New"]):
-                look = _look(number, row.source == MEASURED) | {"linestyle": "none", "markersize": 5}
+                look: Any = _look(number, row.source == MEASURED) | {"linestyle": "none", "markersize": 5}
                 axes.errorbar(base.mean, new.mean, new.std, base.std, elinewidth=0.6, label=_name(row), **look)
         axes.set(title=_short(table), xlabel="Base classes (%)", ylabel="New classes (%)")
         if rows:
@@ -183,11 +183,8 @@ def sensitivity(trainer: str, trials: Sequence[Trial]) -> Figure:
         line.sort(key=lambda t: (0, v, "") if isinstance(v := t.settings[key], int | float) else (1, 0, str(v)))
         for number, column in enumerate(reversed(trials[0].cells)):
             means, spread = zip(*((trial.cells[column].mean, trial.cells[column].std or 0) for trial in line))
-            look = _look(number) | {
-                "linestyle": ("-", "--", ":")[number],
-                "label": column if axes is panels[0] else None,
-            }
-            axes.errorbar(range(len(line)), means, spread, elinewidth=0.6, capsize=2, **look)
+            look: Any = _look(number) | {"linestyle": ("-", "--", ":")[number], "elinewidth": 0.6, "capsize": 2}
+            axes.errorbar(range(len(line)), means, spread, label=column if axes is panels[0] else None, **look)
         axes.set_xticks(range(len(line)), [str(trial.settings[key]) for trial in line])
         axes.set(xlabel=key.removeprefix("TRAINER."), ylabel="Validation accuracy (%)")
     figure.suptitle(trainer)

@@ -26,10 +26,7 @@ def read(path: Path) -> Checkpoint:
     """Read ours or another project's, whose scheduler and optimizer objects become inert stand-ins."""
     require(path.is_file(), f"There is no checkpoint at {path}.")
     try:
-        if path.suffix == ".safetensors":
-            checkpoint = _read_exported(path)
-        else:
-            checkpoint = pickles.load_torch_file(path)
+        checkpoint = _read_exported(path) if path.suffix == ".safetensors" else pickles.load_torch_file(path)
         if "state_dict" not in checkpoint:
             checkpoint = {"state_dict": checkpoint}
         state = checkpoint["state_dict"].items()

@@ -57,7 +57,7 @@ def search(args: argparse.Namespace) -> int:
         name_failures(failed)
         return 1
     for trainer in dict.fromkeys(job.trainer for job in jobs.values()):
-        trials = {}
+        trials: dict[tuple[str, ...], Trial] = {}
         for point, plan in zip(grid, plans):
             planned = [job.name for job in plan if job.trainer == trainer]
             trials.setdefault(tuple(planned), _trial(point, [jobs[name] for name in planned if name in jobs]))

@@ -49,7 +49,9 @@ def options_of(words: Sequence[str]) -> dict[str, Any]:
     """`words` are KEY=VALUE options of submitit's SlurmExecutor. An empty value unsets one of our defaults."""
     require(all("=" in word for word in words), f"--slurm takes KEY=VALUE options, not {list(words)}.")
     given = {key.replace("-", "_"): value for key, _, value in (word.partition("=") for word in words)}
-    options = {key: minutes(value) if key == "time" and value else literal(value) for key, value in given.items()}
+    options: dict[str, Any] = {
+        k: minutes(value) if k == "time" and value else literal(value) for k, value in given.items()
+    }
     further = options.get("additional_parameters") or {}
     require(isinstance(further, dict), "--slurm additional_parameters must be a dict, such as {'begin': 'now+60'}.")
     asked = options | further

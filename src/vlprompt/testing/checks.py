@@ -7,6 +7,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -127,10 +128,9 @@ def ignores_chunks_and_precision(bench: Bench) -> None:
         "`weights`, or draw random numbers?",
     )
     for dtype, share in ((torch.bfloat16, 0.5), (torch.float16, 0.1)):
-        scaler = torch.amp.GradScaler
         with (
             patch.object(model, "product_dtype", return_value=dtype),
-            patch.object(torch.amp, "GradScaler", lambda *a, **k: scaler(*a, **k, init_scale=16)),  # noqa: B023
+            patch.object(torch.amp, "GradScaler", partial(torch.amp.GradScaler, init_scale=16)),
         ):
             half = bench.trained(str(dtype), GENTLE)
         _expect(_gap(half, exact, start) <= max(most, share), f"It learns something else in {dtype}.")
