@@ -1,8 +1,12 @@
 """Fixtures: a tiny random CLIP, generated datasets, and the real ones where they are at hand."""
 
+import linecache
 import os
+import sys
+import textwrap
 import zipfile
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -10,7 +14,14 @@ import trees
 from hypothesis import settings
 from plain import PlainClip
 from safetensors.torch import save_file
-from support import TINY, Runs
+from support import TINY, Runs, Sweeps
+
+from vlprompt import plugins
+from vlprompt.config import recipes
+from vlprompt.data.registry import datasets
+from vlprompt.engine import registry
+from vlprompt.files import write_atomically
+from vlprompt.sweeps import local
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -75,6 +86,31 @@ def root(tmp_path_factory):
 @pytest.fixture
 def runs(root, backbone, tmp_path):
     return Runs(root, backbone, tmp_path)
+
+
+@pytest.fixture
+def sweep(runs, capfd, monkeypatch):
+    monkeypatch.setattr(local, "run_locally", Sweeps.serve)
+    return Sweeps(runs, capfd)
+
+
+@pytest.fixture
+def plugin(tmp_path, monkeypatch):
+    """Writes a user's file, as a new process would find it. What it registers ends with the test."""
+    monkeypatch.setattr(registry, "_METHODS", dict(registry.methods()))
+    monkeypatch.setattr(plugins, "included", [])
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def write(code, name="mine.py"):
+        for module in [module for module in sys.modules if module.startswith("_included_")]:
+            del sys.modules[module]
+        write_atomically(path := tmp_path / "project" / name, textwrap.dedent(code))
+        linecache.clearcache()
+        return path
+
+    with patch.dict(recipes.BORROWED), patch.dict(datasets()):
+        yield write
 
 
 def from_environment(name, what):

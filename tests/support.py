@@ -1,11 +1,13 @@
 """Starting runs on the tiny CLIP, and looking at what they leave."""
 
 import json
+import os
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -18,7 +20,9 @@ from vlprompt.engine import command
 from vlprompt.engine.loop import Loop
 from vlprompt.engine.registry import methods
 from vlprompt.files import write_atomically
+from vlprompt.report.report import Report
 from vlprompt.runs import checkpoint
+from vlprompt.sweeps import worker
 from vlprompt.trainers.schedules import Fitted
 
 REPOSITORY = Path(__file__).parents[1]
@@ -46,6 +50,7 @@ FITTED = {
 
 
 def tiny_options(backbone, *trainers):
+    trainers = [name for name in trainers if name in methods()]  # a user's is not there before it is included
     options = {"MODEL.BACKBONE.NAME": backbone, "INPUT.SIZE": (32, 32), "OPTIM.MAX_EPOCH": 3}
     options |= {"DATALOADER.TRAIN_X.BATCH_SIZE": 4, "DATALOADER.NUM_WORKERS": 1}
     if trainers and all(issubclass(methods()[trainer], Fitted) for trainer in trainers):
@@ -69,10 +74,7 @@ class Runs:
         self.root, self.backbone, self.folder = root, backbone, folder
 
     def words(self, trainer, out="run", options=(), flags=(), dataset="eurosat", seed=1, root=None):
-        merged = tiny_options(self.backbone, trainer) | {
-            "DATASET.NUM_SHOTS": 3,
-            "DATASET.SUBSAMPLE_CLASSES": "base",
-        }
+        merged = tiny_options(self.backbone, trainer) | {"DATASET.NUM_SHOTS": 3, "DATASET.SUBSAMPLE_CLASSES": "base"}
         merged |= {k if "." in k or k in CORE else methods()[trainer].key(k): v for k, v in dict(options).items()}
         merged = {key: value for key, value in merged.items() if value is not None}
         words = ["--root", root or self.root, "--trainer", trainer, "--output-dir", self.folder / out]
@@ -90,6 +92,42 @@ class Runs:
 
     def trainer(self, *args, **kwargs):
         return command.build_trainer(command.parse(self.words(*args, **kwargs)))
+
+
+class Sweeps:
+    """Runs `vlprompt run` and `search` with their jobs in this process, which spares a worker's start."""
+
+    def __init__(self, runs, capfd):
+        self.runs, self.output, self._capfd = runs, runs.folder / "out", capfd
+
+    @staticmethod
+    def serve(jobs, gpus, per_gpu):
+        for job in jobs:
+            with patch.object(os, "dup2"), suppress(SystemExit):
+                worker.run_job(job)
+            yield job
+
+    def words(self, root, trainers=("KgCoOp",), flags=(), options=(), protocol="base2new", command="run"):
+        words = [command, protocol, root, "--output", self.output, "--datasets", "folder", "--seeds", 1, "--shots", 2]
+        merged = tiny_options(self.runs.backbone, *trainers)
+        merged = {k: v for k, v in (merged | {"OPTIM.MAX_EPOCH": 1} | dict(options)).items() if v is not None}
+        return [str(word) for word in (*words, "--trainers", *trainers, *flags, "--opts", *pairs(merged))]
+
+    def __call__(self, *args, **kwargs):
+        """Returns what it printed."""
+        return self.command(*self.words(*args, **kwargs))
+
+    def command(self, *words):
+        self._capfd.readouterr()
+        status, printed = main([*map(str, words)]), "".join(self._capfd.readouterr())
+        assert status == 0, printed[-3000:]
+        return printed
+
+
+def measured(*folders):
+    """A report's means, by protocol, dataset, row and column."""
+    figures = json.loads(Report(folders, with_published=False).render("json"))["figures"]
+    return {(f["protocol"], f["dataset"], f["method"], f["column"]): f["mean"] for f in figures}
 
 
 def refused(match):
