@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -117,17 +118,21 @@ class Sweeps:
         """Returns what it printed."""
         return self.command(*self.words(*args, **kwargs))
 
-    def command(self, *words):
+    def command(self, *words, errors=True):
         self._capfd.readouterr()
-        status, printed = main([*map(str, words)]), "".join(self._capfd.readouterr())
-        assert status == 0, printed[-3000:]
-        return printed
+        status, (out, err) = main([*map(str, words)]), self._capfd.readouterr()
+        assert status == 0, (out + err)[-3000:]
+        return err * errors + out
 
 
 def measured(*folders):
     """A report's means, by protocol, dataset, row and column."""
     figures = json.loads(Report(folders, with_published=False).render("json"))["figures"]
     return {(f["protocol"], f["dataset"], f["method"], f["column"]): f["mean"] for f in figures}
+
+
+def code_blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (REPOSITORY / f"docs/{page}.md").read_text(encoding="utf-8"), re.S)
 
 
 def refused(match):
@@ -169,7 +174,9 @@ def host_words(runs, trainer, out="run", options=(), flags=(), **kwargs):
     recipe = shipped_recipes().recipe(trainer, "base2new", "eurosat", 16)
     path = runs.folder / "recipes" / recipe.file
     write_atomically(path, whole_text(REPOSITORY / "configs" / recipe.file))
-    options = {key: value for key, value in recipe.overrides.items() if not key.endswith("REP_DIM")} | dict(options)
+    options = {
+        key: value for key, value in recipe.overrides.items() if not key.endswith(("REP_DIM", "MAX_EPOCH"))
+    } | dict(options)
     words = runs.words(trainer, out, options, ["--config-file", path, *flags], **kwargs)
     return [str(REPOSITORY / word) if word.startswith("configs/datasets") else word for word in words]
 

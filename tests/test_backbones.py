@@ -1,5 +1,15 @@
 """Where weights come from."""
 
+import re
+from dataclasses import replace
+from unittest.mock import patch
+import numpy as np
+import trees
+from PIL import Image
+from test_runs import Trap
+import vlprompt
+from vlprompt.backbone import clip, sources
+from vlprompt.config.schema import BACKBONE
 import huggingface_hub
 import pytest
 import torch
@@ -16,7 +26,10 @@ from vlprompt.backbone.tokens import context_row
 from vlprompt.engine.encoder import Texts
 
 
-@pytest.mark.filterwarnings("ignore")
+@pytest.mark.filterwarnings("ignore")SIGLIP = "hf-hub:timm/ViT-B-16-SigLIP"
+SHALLOW = {"EvoPrompt": {"FIRST_LAYER": 2}, "MMTP": {"META_EPOCHS": 1, "TASKS": 1}}
+
+
 def test_a_half_precision_torchscript_file_is_the_same_backbone(runs, tmp_path):
     """As OpenAI ships it, with three numbers beside the weights."""
 
@@ -64,7 +77,7 @@ def test_an_open_clip_architecture_brings_its_activation_and_heads(tmp_path, mon
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("ViT-B-16-SigLIP:webli", "ViT-B-16-SigLIP does not have CLIP's plain towers"),
+        ("convnext_base:laion400m_s13b_b51k", "neither CLIP's towers nor SigLIP's"),
         ("ViT-B-16:opnai", "Did you mean openai"),
         ("~/nowhere/ViT-B-16.pt", "does not exist"),
     ],
@@ -89,3 +102,66 @@ def test_without_a_network_the_message_says_what_to_download(runs, monkeypatch):
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     with refused("resnet101_clip.openai/resolve/main/open_clip_model.safetensors.*MODEL.BACKBONE.NAME"):
         runs.train("CoOp", options={"MODEL.BACKBONE.NAME": "RN101"})
+
+
+@pytest.mark.parametrize("prefix", ["", "model.", "_orig_mod.", "module._orig_mod."])
+@pytest.mark.parametrize("container", ["state_dict", "model_state_dict"])
+def test_training_checkpoints_as_people_save_them(plain, backbone, tmp_path, container, prefix):
+    state = {prefix + name: tensor for name, tensor in plain.state_dict().items()}
+    torch.save({container: state, "best": np.float64(0.7), "trap": Trap(tmp_path / "ran")}, tmp_path / "epoch.pt")
+    assert load_weights(str(tmp_path / "epoch.pt")).fingerprint == load_weights(backbone).fingerprint
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("name", ["{}", "{}/model.safetensors", "some/model"])
+def test_a_hugging_face_clip_model(tmp_path, monkeypatch, name):
+    import transformers
+
+    tower = {"hidden_size": 48, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 3}
+    image = tower | {"image_size": 32, "patch_size": 8, "hidden_act": "gelu"}
+    config = transformers.CLIPConfig(text_config=tower, vision_config=image, projection_dim=16)
+    (theirs := transformers.CLIPModel(config).eval()).save_pretrained(tmp_path)
+    monkeypatch.setattr(sources, "_on_hub", lambda repository, *files: sources._in_folder(tmp_path, *files))
+    encoder, pixels, row = make_encoder(name.format(tmp_path)), torch.randn(2, 3, 32, 32), context_row(0, "cat")
+    expected = theirs(torch.tensor([row]), pixels)
+    torch.testing.assert_close(encoder.images(pixels, Prompts()).features, expected.image_embeds)
+    torch.testing.assert_close(encoder.texts(Texts([row]), Prompts()), expected.text_embeds)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(
+    ("name", "architecture"),
+    [(SIGLIP, "ViT-B-16-SigLIP"), pytest.param("ViT-L/14", "ViT-L-14-quickgelu", marks=pytest.mark.slow)],
+)
+def test_real_features_and_pixels_are_open_clips(tmp_path, name, architecture):
+    import open_clip
+
+    path, names = trees.image(tmp_path / "cat/0.png", size=(300, 200)), ["Crème_brûlée (hot)", "F/A-18"]
+    trees.class_folders(tmp_path, count=2, start=9)
+    ours = vlprompt.train(tmp_path, trainer="ZeroshotCLIP", output=tmp_path / ".run", options={BACKBONE: name}).model
+    ours, weights = vlprompt.load(tmp_path / ".run", names), ours.model.clip.weights
+    source = open_clip.get_pretrained_cfg(architecture, "webli" if name == SIGLIP else "openai")
+    options = {f"image_{key}": source[key] for key in ("mean", "std", "interpolation", "resize_mode")}
+    theirs, _, view = open_clip.create_model_and_transforms(architecture, str(weights.path), **options)
+    tokenize = open_clip.tokenize
+    if name == SIGLIP:
+        tokenize = open_clip.tokenizer.HFTokenizer(str(weights.path.parent), 64, "canonicalize")
+    with torch.no_grad():
+        image = theirs.eval().encode_image(view(Image.open(path))[None], True)
+        text = theirs.encode_text(tokenize([f"a photo of a {each.replace('_', ' ')}." for each in names]), True)
+    torch.testing.assert_close((ours.image_features(path), ours.class_features()), (image, text), rtol=0, atol=1e-5)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("name", ["CoOp", "KgCoOp", "MMTP", "EvoPrompt"])
+def test_methods_train_and_score_on_siglip(tmp_path, name):
+    """Its real tokenizer and weights, of which two blocks are kept."""
+    weights = load_weights(SIGLIP)
+    kept = {key: t for key, t in weights.tensors.items() if not re.search(r"resblocks\.([2-9]|1\d)", key)}
+    options = {BACKBONE: SIGLIP, "OPTIM.MAX_EPOCH": 2, "OPTIM.WARMUP_EPOCH": 0, "DATASET.NUM_SHOTS": 1}
+    options |= {f"TRAINER.{name.upper()}.{key}": value for key, value in SHALLOW.get(name, {}).items()}
+    root = trees.class_folders(tmp_path / "pets", count=2)
+    with patch.object(clip, "load_weights", return_value=replace(weights, tensors=kept)):
+        found, model = vlprompt.train(root, trainer=name, output=tmp_path / "run", options=options)
+    clip._load.cache_clear()
+    assert found.history[0]["loss"] != found.history[1]["loss"] and model(root).shape == (8, 4)

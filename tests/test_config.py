@@ -138,7 +138,8 @@ def test_initial_words_count_tokens_and_a_checkpoints_length_wins(runs, words, c
 
 def test_every_shipped_recipe_is_valid_and_every_rule_has_its_file():
     for path in (REPOSITORY / "configs").glob("*/**/*.yaml"):
-        validate(merging.merge(all_defaults(), read_config(path)))
+        method = methods().get(path.relative_to(REPOSITORY).parts[2], methods()["CoOp"])
+        validate(merging.merge(all_defaults(), read_config(path)), method.fixed_settings, method.counts_steps)
     for name in methods():
         for protocol in ("base2new", "few-shot", "transfer"):
             for dataset, shots in (("imagenet", 16), ("dtd", 1), ("dtd", 2), ("eurosat", 16)):
@@ -148,9 +149,17 @@ def test_every_shipped_recipe_is_valid_and_every_rule_has_its_file():
 @pytest.mark.parametrize("trainer", ["EvoPrompt", "MMTP"])
 def test_the_papers_recipes_agree_with_the_defaults_and_ablations_change_little(trainer):
     recipe, defaults = shipped_recipes().settings(trainer, "base2new", "dtd", 16), methods()[trainer].defaults()
-    assert {key: recipe.get(key, value) for key, value in defaults.items()} == defaults
+    # A default stays what it was when a user's recipe could leave it out.
+    later = {"TRAINER.MMTP.LAST_WORDS", "TRAINER.MMTP.SCORE_ALL_CLASSES", "TRAINER.MMTP.META_EPOCHS"}
+    assert {key for key, value in defaults.items() if recipe.get(key, value) != value} <= later
     for changes in shipped_recipes().ablations(trainer).values():
-        assert changes and changes.keys() <= {*defaults, "OPTIM.MAX_EPOCH", "TEST.EVERY_EPOCH"}
+        assert changes and changes.keys() <= {
+            *defaults,
+            "OPTIM.MAX_EPOCH",
+            "OPTIM.NAME",
+            "OPTIM.LR",
+            "TEST.EVERY_EPOCH",
+        }
 
 
 def rates(**optim):

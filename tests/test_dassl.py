@@ -45,11 +45,12 @@ def test_a_host_gets_the_weights_of_a_stand_alone_run(host, runs, name, monkeypa
     monkeypatch.setenv("STANDIN", "kgcoop")
     monkeypatch.setenv("STANDIN_REPLACE", "1")
     host.main(host_words(runs, name, "hosted"))
-    flags, new = ["--eval-only", "--model-dir", tmp_path / "hosted"], {"DATASET.SUBSAMPLE_CLASSES": "new"}
+    half = "base" if result(tmp_path / "hosted")["model"]["class_specific"] else "new"
+    flags, new = ["--eval-only", "--model-dir", tmp_path / "hosted"], {"DATASET.SUBSAMPLE_CLASSES": half}
     host.main(host_words(runs, name, "hosted new", new, flags))
     alone = runs.train(name)
     assert_identical(weights(tmp_path / "hosted"), weights(alone))
-    assert result(tmp_path / "hosted new")["correct"] == result(runs.evaluate(name, alone))["correct"]
+    assert result(tmp_path / "hosted new")["correct"] == result(runs.evaluate(name, alone, options=new))["correct"]
     assert (tmp_path / "hosted/log.txt").read_text().count("* accuracy") == 1
 
 

@@ -88,8 +88,9 @@ def test_variants_are_for_testing_only(runs, variant):
 
 @pytest.mark.parametrize("option", [{"TEST.FINAL_MODEL": "best_val"}, {"TEST.SPLIT": "val"}])
 def test_imagenet_does_not_validate_on_its_test_set(runs, option):
-    with refused("apart from its test set"):
-        runs.train("CoOp", options=option, dataset="imagenet")
+    trainer = runs.trainer("CoOp", options=option, dataset="imagenet")
+    shots, val = ({path for path, _ in trainer.task.samples(split)} for split in ("train", "val"))
+    assert len(val) == 4 and shots.isdisjoint(val) and all("/images/train/" in path for path in val)
 
 
 @pytest.mark.parametrize("name", ["ImageNet", "ImageNetV2", "ImageNetSketch", "ImageNetA", "ImageNetR"])

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import cache
 
 import pytest
 import trees
@@ -110,15 +111,13 @@ def test_edited_ablations_and_tables_of_recipes_are_used(sweep, pets, tmp_path):
     assert "CoOp/vit_b16_ep100.yaml" in sweep(pets, ["CoOp"], [*flags, "--dry-run"])
 
 
-def test_runs_of_an_earlier_release_keep_their_row_and_block_no_sweep(sweep, pets, monkeypatch):
+def test_runs_of_an_earlier_release_keep_their_row_and_block_no_sweep(sweep, pets, monkeypatch, tmp_path):
     sweep(pets)
-    before, read = measured(sweep.output), Recipes._read
-
-    def next_release(self, file):
-        return read(self, file) | {"OPTIM.LR": 0.5} if "KgCoOp" in file else read(self, file)
-
-    monkeypatch.setattr(Recipes, "_read", next_release)
-    monkeypatch.setattr("vlprompt.config.recipes._kept", lambda included: Recipes())
+    before, configs = measured(sweep.output), shutil.copytree(REPOSITORY / "configs", tmp_path / "next release")
+    recipe = configs / "trainers/KgCoOp/vit_b16_ep100_ctxv1.yaml"
+    recipe.write_text(recipe.read_text().replace("OPTIM:", "OPTIM:\n  MOMENTUM: 0.5"))
+    monkeypatch.setattr("vlprompt.config.recipes.shipped", lambda name: configs)
+    monkeypatch.setattr("vlprompt.config.recipes._kept", cache(lambda included: Recipes()))
     edition = Recipes().edition("KgCoOp", "base2new")
     monkeypatch.setitem(labels.releases(), "KgCoOp", [*labels.releases()["KgCoOp"], [edition]])
     assert measured(sweep.output) == before
@@ -139,8 +138,8 @@ def test_a_model_scored_on_another_folder_is_a_transfer_from_its_source(runs, pe
     cars = trees.class_folders(tmp_path / "cars", "wxyz", start=50)
     runs.evaluate("CoOp", source, "tree/b", ALL, dataset="folder", root=cars)
     found = {(protocol, dataset, column) for protocol, dataset, _, column in measured(tmp_path / "tree")}
-    assert ("cross-dataset", "from pets", "cars") in found
-    assert {dataset for protocol, dataset, _ in found if protocol == "few-shot"} <= {"pets"}
+    assert ("cross-dataset", "from Folder pets", "Folder cars") in found
+    assert {dataset for protocol, dataset, _ in found if protocol == "few-shot"} <= {"Folder pets"}
 
 
 def test_the_path_of_our_run_decides_nothing(runs, tmp_path):
@@ -173,7 +172,7 @@ def test_a_run_far_below_zero_shot_says_so(tmp_path):
 
 
 def test_a_training_that_does_harm_says_so_itself(runs, plugin, monkeypatch):
-    """The anchors are made the images' own class means, and the loss is maximised."""
+    """The anchors are made the shots' class means, so that zero-shot CLIP is good, and the scores its opposite."""
     code = """
         import torch
         from vlprompt import register

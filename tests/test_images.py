@@ -27,7 +27,7 @@ def test_test_pixels_are_coops(tmp_path, size):
     coop = transforms.Compose(
         [transforms.Resize(224, transforms.InterpolationMode.BICUBIC), transforms.CenterCrop(224)]
     )
-    assert np.array_equal(Views(224, "bicubic", False).centre(path), coop(Image.open(path)))
+    assert np.array_equal(Views(224, "bicubic", False).of_source(path), coop(Image.open(path)))
 
 
 def test_normalisation_is_torchvisions(runs, tmp_path):
@@ -100,10 +100,8 @@ def test_limits_on_pixels(tmp_path, size, message):
 @pytest.fixture
 def passes(monkeypatch):
     """A function that gives the images encoded since it was last called."""
-    counts, encode = [], VisionTransformer.__call__
-    monkeypatch.setattr(
-        VisionTransformer, "__call__", lambda self, x, dtype: counts.append(len(x)) or encode(self, x, dtype)
-    )
+    counts, encode = [], VisionTransformer.lower
+    monkeypatch.setattr(VisionTransformer, "lower", lambda self, x, *a: counts.append(len(x)) or encode(self, x, *a))
     return lambda: sum(counts.pop() for _ in list(counts))
 
 
@@ -119,6 +117,34 @@ def test_frozen_features_are_shared_between_methods_and_settings(runs, passes, o
     for number, (options, images) in enumerate(zip(changes, [12, 36, 36, 48, 48, 48])):
         runs.train("KgCoOp", str(number), options)
         assert passes() == images, options
+
+
+def test_the_blocks_below_the_first_prompt_are_shared_too(runs, passes, monkeypatch):
+    runs.train("EvoPrompt", "first")
+    passes()
+    cached = runs.train("EvoPrompt", "weight", {"KCL_WEIGHT": 2})
+    runs.train("MMRL", "method", {"REP_LAYERS": [2, 3]})
+    assert passes() == 0
+    monkeypatch.setenv("VLPROMPT_CACHE_GB", "0")
+    assert_identical(weights(runs.train("EvoPrompt", "none", {"KCL_WEIGHT": 2})), weights(cached))
+    from_pixels = runs.train("EvoPrompt", "pixels", {"KCL_WEIGHT": 2, "DATALOADER.MEMORY_GB": 0})
+    torch.testing.assert_close(weights(from_pixels), weights(cached), rtol=1e-3, atol=1e-4)
+
+
+def test_stored_views_are_taken_in_turn(runs, passes):
+    runs.train("KgCoOp", "stored", {"INPUT.VIEWS": 2, "OPTIM.MAX_EPOCH": 7})
+    assert passes() == 2 * 12 + 12
+    fresh, stored = (runs.train("KgCoOp", str(views), {"INPUT.VIEWS": views}) for views in (0, 3))
+    assert_identical(weights(fresh), weights(stored))
+    assert result(stored)["labels"]["base2new"]["departures"]["INPUT.VIEWS"] == 3
+
+
+@pytest.mark.parametrize(("gigabytes", "reads"), [(4, 12), (0, 36)])
+def test_a_training_image_is_decoded_once_if_the_memory_allows(runs, monkeypatch, gigabytes, reads):
+    opened, open_image = [], Image.open
+    monkeypatch.setattr(Image, "open", lambda *a, **k: opened.append(a) or open_image(*a, **k))
+    runs.train("MaPLe", options={"DATALOADER.MEMORY_GB": gigabytes, "TEST.NO_TEST": True})
+    assert len(opened) == reads
 
 
 def test_what_was_cached_or_damaged_changes_nothing(runs, passes, monkeypatch):

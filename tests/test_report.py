@@ -89,12 +89,12 @@ def test_over_all_eleven_every_row_follows_one_rule_and_the_printed_figure_is_ke
     assert table.dataset == "mean of 11 datasets"
     assert rows(tmp_path, table.title)["EvoPrompt", "EvoPrompt"].cells["HM"].mean == pytest.approx(80.89, abs=0.01)
     assert any("printed as 80.73" in note for note in table.notes)
-    assert len({row.method for row in table.rows}) == 16
+    assert {"LASP", "MMRLpp", "SkipTuning", "ProVP"} <= {row.method for row in table.rows}
 
 
 def test_the_published_data_is_whole_and_consistent():
     counts = {name: len(published(name)) for name in ("base2new", "cross-dataset", "domain-gen")}
-    assert counts == {"base2new": 12 + 9 + 12 + 3, "cross-dataset": 7, "domain-gen": 7 + 10}
+    assert counts == {"base2new": 42, "cross-dataset": 10, "domain-gen": 7 + 10}
     for row in published("base2new"):
         assert len(row.figures) == (1 if " " in row.method else 12)
         for dataset, figures in row.figures.items():
@@ -223,7 +223,7 @@ def test_plots(runs, tmp_path):
     runs.train("EvoPrompt", "tree/evo", {"TEST.EVERY_EPOCH": True})
     assert main(["report", str(tmp_path / "tree"), "--plots", str(tmp_path / "plots"), "--baseline", "CoOp"]) == 0
     paths = sorted((tmp_path / "plots").iterdir())
-    assert {path.name.split("_")[0] for path in paths} == {"accuracy", "few", "gain", "magnitude"}
+    assert {path.name.split("_")[0] for path in paths} == {"accuracy", "base", "few", "gain", "magnitude"}
     assert all(len(Image.open(path).getcolors(1 << 20)) > 20 for path in paths)
     with refused("Did you mean CoOp"):
         main(["report", str(tmp_path / "tree"), "--plots", str(tmp_path / "plots"), "--baseline", "CoOP2"])

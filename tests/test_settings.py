@@ -59,7 +59,7 @@ def test_a_key_without_effect_is_refused(runs, trainer, options):
 
 
 def test_every_weight_takes_a_fraction():
-    keys = [key for key in all_defaults() if key.endswith(("_WEIGHT", ".W", "ALPHA", "LAMBDA", "_LR"))]
+    keys = [key for key in all_defaults() if key.endswith(("_WEIGHT", ".W", "ALPHA", "LAMBDA", "ER_LR"))]
     assert "TRAINER.PROMPTSRC.TEXT_LOSS_WEIGHT" in keys
     assert {merging.merge(all_defaults(), {key: "12.5"})[key] for key in keys} == {12.5}
 

@@ -77,10 +77,12 @@ def test_the_ablation_script(runs, tmp_path):
 
 
 @pytest.mark.parametrize("protocol", ["base2new", "cross-dataset", "few-shot"])
-def test_every_method_runs_the_protocols(runs, tmp_path, protocol):
-    flags = ["--datasets", "ucf101", "--shots", 2, "--jobs-per-gpu", 2]
-    assert main(["run", protocol, *arguments(runs, *flags, trainers=ALL_METHODS)]) == 0
-    assert {method for found, _, method, _ in measured(tmp_path / "out") if found == protocol} == {*ALL_METHODS}
+def test_every_method_runs_the_protocols_or_leaves_its_cells_empty(runs, sweep, tmp_path, protocol):
+    sweep.command("run", protocol, *arguments(runs, "--datasets", "ucf101", "--shots", 2, trainers=ALL_METHODS))
+    figures = [(method, column) for found, _, method, column in measured(tmp_path / "out") if found == protocol]
+    specific = {"LinearProbe", "TipAdapter", "TipAdapterF", "Discriminant"}
+    assert {method for method, _ in figures} == {*ALL_METHODS} - (specific if protocol == "cross-dataset" else set())
+    assert specific.isdisjoint(method for method, column in figures if column in ("New", "HM"))
 
 
 def planned(capsys, *words):
@@ -92,7 +94,8 @@ def test_dry_run_lists_each_datasets_recipe_and_writes_nothing(runs, tmp_path, c
     flags = ["--datasets", "imagenet", "DescribableTextures", "--seeds", 1, 2, 3]
     lines = planned(capsys, "base2new", *arguments(runs, *flags, trainers=["EvoPrompt", "KgCoOp"]))
     assert len(lines) == 2 * 2 * 3 * 2
-    assert "EvoPrompt/vit_b16_imagenet.yaml" in lines[0] and "EvoPrompt/vit_b16.yaml" in lines[6]
+    assert "EvoPrompt/vit_b16_imagenet.yaml" in lines[0] and "EvoPrompt/vit_b16.yaml" in lines[12]
+    assert "KgCoOp" in lines[2] and "--seed 1" in lines[2]  # jobs that share images follow each other
     assert "test_new/dtd/shots_16_8.0/KgCoOp/" in lines[-1]
     lines = planned(capsys, "few-shot", *arguments(runs, "--datasets", "dtd", trainers=["CoOp"]))
     assert [line.split(".yaml")[1].rsplit("/")[-1] for line in lines] == [

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -23,8 +25,8 @@ ACTIVATIONS = {"quick_gelu": "quick_gelu", "gelu": "gelu", "gelu_new": "gelu_tan
 BILINEAR = 2  # Pillow's number for it
 
 
-def of_open_clip(name: str, config: Config, preprocess: Config, tokenizer: str = "") -> Config:
-    """`tokenizer` is a folder that takes the place of the one that the config names."""
+def of_open_clip(name: str, config: Config, preprocess: Config, tokenizer: Callable[[str], Path]) -> Config:
+    """`tokenizer` gives the folder of the one that the config names."""
     image, text = config.get("vision_cfg", {}), config["text_cfg"]
     is_siglip = SIGLIP.items() <= (image | text).items() and "siglip" in image.get("timm_model_name", "")
     known = CLIP_KEYS | ({*SIGLIP_KEYS, "norm_kwargs", "act_kwargs"} if is_siglip else set())
@@ -55,7 +57,7 @@ def of_open_clip(name: str, config: Config, preprocess: Config, tokenizer: str =
         "image": Blocks("gelu_tanh" if image_tanh else "gelu", of_image.attn.head_dim, of_image.norm1.eps),
         "text": Blocks("gelu_tanh" if text_tanh else "gelu", text["width"] // text["heads"], eps),
         "causal": False,
-        "vocabulary": tokens.from_hub(tokenizer or text["hf_tokenizer_name"], text.get("tokenizer_kwargs", {})),
+        "vocabulary": tokens.from_folder(tokenizer(text["hf_tokenizer_name"]), text.get("tokenizer_kwargs", {})),
     }
 
 

@@ -17,6 +17,7 @@ from vlprompt.files import read_json, user_path
 
 HUB_FILE = "open_clip_model.safetensors"
 OPEN_CLIP_CONFIG = "open_clip_config.json"
+TOKENIZER = ("tokenizer_config.json", "tokenizer.json")
 OPENAI = {
     "ViT-B/16": "timm/vit_base_patch16_clip_224.openai",
     "ViT-B/32": "timm/vit_base_patch32_clip_224.openai",
@@ -72,6 +73,19 @@ def _on_hub(repository: str, *files: str) -> Path | None:
     return None
 
 
+def _tokenizer(beside: Path, repository: str) -> Path:
+    """The folder of a tokenizer's files: `beside` the weights, or from the hub."""
+    if all(_in_folder(beside, file) for file in TOKENIZER):
+        return beside
+    paths = [path for file in TOKENIZER if (path := _on_hub(repository, file))]
+    require(
+        len(paths) == len(TOKENIZER),
+        f"The tokenizer of {repository} is not cached and could not be downloaded. Download its "
+        f"{' and '.join(TOKENIZER)} elsewhere, and put them beside the weights.",
+    )
+    return paths[0].parent
+
+
 def _openai(name: str) -> Weights:
     if (path := _on_hub(OPENAI[name], HUB_FILE)) is None:
         raise Refusal(
@@ -115,7 +129,7 @@ def _from_repository(name: str, find: Finder, file: Path | None = None) -> Weigh
     config = found(OPEN_CLIP_CONFIG, "config.json")
     if config.name == OPEN_CLIP_CONFIG:
         path, stored = file or found(HUB_FILE, "open_clip_pytorch_model.bin"), read_json(config)
-        tokenizer = name if Path(name).is_dir() and find("tokenizer_config.json") else ""
+        tokenizer = partial(_tokenizer, Path(name))
         facts = architectures.of_open_clip(name, stored["model_cfg"], stored.get("preprocess_cfg", {}), tokenizer)
         return Weights(path, read_tensors([path]), **facts)
     require(_is_of_clip_model(config), f"The backbone {name} is neither a CLIPModel nor in open_clip's format.")
@@ -145,7 +159,7 @@ def _from_open_clip(architecture: str, tag: str) -> Weights:
     # All of a SigLIP's tags share their preprocessing, which a file does not name.
     like = open_clip.get_pretrained_cfg(architecture, tags[0]) if tags and "init_logit_bias" in config else {}
     quick = {"quick_gelu": True} if source.get("quick_gelu") else {}
-    facts = architectures.of_open_clip(architecture, config | quick, source or like)
+    facts = architectures.of_open_clip(architecture, config | quick, source or like, partial(_tokenizer, path.parent))
     if source:
         try:
             path = Path(open_clip.download_pretrained(source))

@@ -13,7 +13,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from vlprompt.errors import Refusal, needing
+from vlprompt.errors import needing
 
 START, END = 49406, 49407
 REMEMBERED = 1 << 18  # texts
@@ -44,13 +44,10 @@ CLIP = Vocabulary(lru_cache(REMEMBERED)(lambda text: tuple(_clips().encode(text)
 _current = ContextVar("vocabulary", default=CLIP)
 
 
-def from_hub(name: str, options: dict[str, Any]) -> Vocabulary:
-    """A Hugging Face tokenizer, as open_clip sets it up. `name` may be a folder."""
-    try:
-        with needing("hub", f"The tokenizer of {name}"):
-            wrapped = _tokenizers().HFTokenizer(name, **options)
-    except OSError as error:
-        raise Refusal(f"The tokenizer of {name} is not cached and could not be downloaded. {error}") from None
+def from_folder(folder: Path, options: dict[str, Any]) -> Vocabulary:
+    """A Hugging Face tokenizer, as open_clip sets it up."""
+    with needing("hub", "This backbone's tokenizer"):
+        wrapped = _tokenizers().HFTokenizer(str(folder), **options)
     tokenizer = wrapped.tokenizer
     *start, end = tokenizer.encode("")
     encoded = lru_cache(REMEMBERED)(

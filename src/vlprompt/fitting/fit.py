@@ -16,8 +16,10 @@ import torch
 from tabulate import tabulate
 from torch import Tensor
 
+from vlprompt.backbone.clip import load_clip
 from vlprompt.config.schema import Settings
 from vlprompt.data.sample import Sample
+from vlprompt.engine.devices import pick_device
 from vlprompt.engine.tasks import LEAST_CLASSES, Library
 from vlprompt.errors import require, some
 from vlprompt.files import user_path, write_json
@@ -40,13 +42,15 @@ def _options(args: argparse.Namespace) -> Settings:
 
 
 def fit(args: argparse.Namespace) -> None:
-    began, output, options = time.monotonic(), user_path(args.output), _options(args)
+    output, options = user_path(args.output), _options(args)
     require(args.minutes > 0 and args.seed >= 0, "--minutes must be above 0, and --seed 0 or more.")
     require(
         not output.exists() or (output.is_dir() and not any(output.iterdir())),
         f"{output} is not empty. Choose another --output.",
     )
     require(not output.is_relative_to(options["DATASET.ROOT"]), "Choose an --output outside of the images' folder.")
+    options["INPUT.SIZE"] = [load_clip(args.backbone, pick_device(not args.device)).image.resolution] * 2
+    began = time.monotonic()  # a download is not counted
     seconds = max(60 * args.minutes - STARTING_AND_ENDING, 30 * args.minutes)
     task = Library(print).task(settings_for("ZeroshotCLIP", options))
     require(
