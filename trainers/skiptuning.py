@@ -50,6 +50,7 @@ class SkipTuning(Method):
         "StanfordCars": "a photo of the {}, a type of car.",
         "UCF101": "a photo of a {}, a type of sport.",
     }
+    checkpoint_folder = "learnable_params"
     ranks: Tensor
 
     def __init__(self, cfg: CfgNode, clip: Clip, classes: ClassList) -> None:
