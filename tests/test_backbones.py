@@ -3,33 +3,34 @@
 import re
 from dataclasses import replace
 from unittest.mock import patch
-import numpy as np
-import trees
-from PIL import Image
-from test_runs import Trap
-import vlprompt
-from vlprompt.backbone import clip, sources
-from vlprompt.config.schema import BACKBONE
+
 import huggingface_hub
+import numpy as np
 import pytest
 import torch
+import trees
 from conftest import random_clip
+from PIL import Image
 from plain import PlainClip
 from safetensors.torch import save_file
 from support import assert_same_function, refused, result
+from test_runs import Trap
 from test_towers import make_encoder
 
+import vlprompt
 from vlprompt import Refusal
+from vlprompt.backbone import clip, sources
 from vlprompt.backbone.prompts import Prompts
 from vlprompt.backbone.sources import load_weights
 from vlprompt.backbone.tokens import context_row
+from vlprompt.config.schema import BACKBONE
 from vlprompt.engine.encoder import Texts
 
-
-@pytest.mark.filterwarnings("ignore")SIGLIP = "hf-hub:timm/ViT-B-16-SigLIP"
+SIGLIP = "hf-hub:timm/ViT-B-16-SigLIP"
 SHALLOW = {"EvoPrompt": {"FIRST_LAYER": 2}, "MMTP": {"META_EPOCHS": 1, "TASKS": 1}}
 
 
+@pytest.mark.filterwarnings("ignore")
 def test_a_half_precision_torchscript_file_is_the_same_backbone(runs, tmp_path):
     """As OpenAI ships it, with three numbers beside the weights."""
 

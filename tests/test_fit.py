@@ -61,7 +61,7 @@ def test_the_held_out_images_take_no_part_in_the_choice(fitted, tmp_path, monkey
         return cross_validated(family, places, folds, deadline)
 
     monkeypatch.setattr(fit, "cross_validated", watched)
-    report, model = fitted(root)
+    report, _ = fitted(root)
     assert (len(used), report["held_out"], report["trained_on"]) == (12, 10, 12)
     assert report["accuracy"]["overall"]["accuracy"] == 0
 

@@ -1,6 +1,7 @@
 """`vlprompt predict` and `vlprompt.load`."""
 
 import json
+import os
 import shutil
 
 import numpy as np
@@ -80,3 +81,11 @@ def test_ten_thousand_classes(run, tmp_path):
     names, image = [f"kind {number}" for number in range(10_000)], trees.image(tmp_path / "a.png")
     many, few = vlprompt.load(run, names).scores(image), vlprompt.load(run, names[::3333]).scores(image)
     torch.testing.assert_close(many[:, ::3333], few)
+
+
+def test_a_broken_image_and_a_name_in_latin_1_hold_up_no_other(runs, tmp_path):
+    trees.image(tmp_path / "photos" / os.fsdecode(b"caf\xe9.png"))
+    (tmp_path / "photos/broken.png").write_bytes(b"broken")
+    done = python("-m", "vlprompt", "predict", runs.train("CoOp"), tmp_path / "photos", check=False, errors="replace")
+    assert done.returncode == 1 and "broken.png" in done.stderr and "Traceback" not in done.stderr
+    assert len(done.stdout.splitlines()) == 1 and "caf" in done.stdout

@@ -19,6 +19,7 @@ import vlprompt
 from vlprompt.backbone import tokens
 from vlprompt.backbone.sources import load_weights
 from vlprompt.backbone.tokens import context_row
+from vlprompt.engine import progress
 from vlprompt.engine.evaluation import Predictions
 from vlprompt.report.report import Report
 from vlprompt.runs import checkpoint
@@ -250,3 +251,36 @@ def test_a_run_of_format_1_still_opens(backbone, tmp_path):
     checkpoint.write(path, saved)
     assert vlprompt.load(run, backbone=backbone).class_features().shape == (4, 24)
     assert [entry.result.total for entry in Report([run]).entries] == [12]
+
+
+def test_a_lock_that_no_process_holds_is_named(runs, tmp_path, monkeypatch):
+    monkeypatch.setattr(filelock, "FileLock", filelock.SoftFileLock)  # as on a file system without flock
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/.lock").write_text("1\nanother node\n")
+    with refused("remove .*run/.lock"):
+        runs.train("CoOp")
+
+
+@pytest.mark.parametrize("inside", ["prompt_learner", "prompt_learner/model.pth.tar-3"])
+def test_a_model_is_found_from_its_checkpoints_folder_or_file(runs, inside):
+    run = runs.train("CoOp")
+    assert result(runs.evaluate("CoOp", run / inside))["weights"] == result(run)["weights"]
+
+
+def test_coops_checkpoint_predicts_given_its_trainer_and_backbone(runs, tmp_path):
+    ours, image = runs.train("CoOp"), runs.root / "eurosat/2750/c0/0.jpg"
+    theirs = foreign(tmp_path / "theirs", **weights(ours))
+    with pytest.raises(vlprompt.Refusal, match="--trainer, --backbone and --classes"):
+        vlprompt.load(theirs, ["cat", "dog"])
+    found = vlprompt.load(theirs, ["cat", "dog"], trainer="CoOp", backbone=runs.backbone)(image)
+    torch.testing.assert_close(found, vlprompt.load(ours, ["cat", "dog"])(image), rtol=0, atol=1e-3)
+
+
+def test_the_time_that_is_left_prices_each_stage(tmp_path, monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(progress.time, "monotonic", lambda: clock[0])
+    shown = progress.Progress(tmp_path, print, 0, [1, 1, 50], 0, 1)
+    shown.start_epoch(0, 1, lambda: 0.1)
+    shown.step(lambda batch: clock.__setitem__(0, 2.0) or {"loss": torch.ones(())}, None)
+    assert shown.seconds_left() == 2 * 51
+    shown.close()

@@ -2,14 +2,18 @@
 
 import signal
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 from conftest import from_environment
+from submitit.core.utils import FailedJobError
 from support import refused, wait_until
 from test_sweeps import arguments, finish, script
 
 from vlprompt.cli import main
 from vlprompt.report.report import Report
+from vlprompt.sweeps import slurm as cluster
+from vlprompt.sweeps.jobs import Job
 
 SLURM = ["--slurm", "gpus_per_node=", "cpus_per_task=1", "time=0:20:00"]
 
@@ -59,3 +63,32 @@ def test_ctrl_c_cancels_the_jobs(slurm, runs, tmp_path):
 def test_bad_options_are_refused(slurm, runs, option, message):
     with refused(message):
         main(["run", "base2new", *arguments(runs, "--datasets", "dtd", *SLURM, option)])
+
+
+@pytest.mark.parametrize(
+    ("limit", "minutes"), [("90", 90), ("2:00:00", 120), ("1-00:00:00", 1440), ("1-2", 1560), ("10:30", 11)]
+)
+def test_a_time_limit_reaches_submitit_in_minutes(limit, minutes):
+    assert cluster.options_of([f"time={limit}"])["time"] == minutes
+
+
+def test_a_sites_own_way_to_ask_for_gpus_and_its_default_not_to_requeue():
+    options = cluster.options_of(["gres=gpu:a100:1"])
+    assert "gpus_per_node" not in options and options["additional_parameters"] == {"requeue": True}
+
+
+def test_jobs_beyond_a_submit_limit_follow_as_others_end(tmp_path, monkeypatch):
+    queued, sizes = [], []
+
+    def map_array(function, jobs):
+        if len(queued) + len(jobs) > 3:
+            raise FailedJobError("sbatch: error: QOSMaxSubmitJobPerUserLimit")
+        sizes.append(len(jobs))
+        queued.extend(job.name for job in jobs)
+        return [SimpleNamespace(job_id=job.name) for job in jobs]
+
+    monkeypatch.setattr(cluster.time, "sleep", lambda seconds: queued.pop(0))
+    monkeypatch.setattr(cluster, "_queued", lambda: {*queued})
+    jobs = [Job(str(n), [SimpleNamespace(output=n)], tmp_path, None) for n in range(7)]
+    assert [*cluster.run_on_slurm(jobs, SimpleNamespace(folder=tmp_path, map_array=map_array))] == jobs
+    assert sizes[0] == 3

@@ -186,3 +186,25 @@ def test_jobs_spread_over_the_gpus(monkeypatch):
     monkeypatch.setattr(local.Slot, "run", lambda self, job: devices.append(self._environment["CUDA_VISIBLE_DEVICES"]))
     assert sorted(local.run_locally(range(4), gpus.chosen_gpus(None), 2)) == [0, 1, 2, 3]
     assert set(devices) == {"4", "6"}
+
+
+@pytest.mark.parametrize(("names", "methods"), [("abcd", {"EvoPrompt"}), ("abcdefgh", {*PAPERS})])
+def test_a_method_that_cannot_run_on_so_few_classes_holds_up_no_other(sweep, tmp_path, names, methods):
+    printed = sweep(trees.class_folders(tmp_path / "few", names), PAPERS, options={"OPTIM.MAX_EPOCH": 3})
+    assert {method for _, _, method, _ in measured(sweep.output)} == methods
+    assert ("Not run" in printed) == ("MMTP" not in methods)
+
+
+def test_two_equal_sweeps_at_once_both_end_well(runs, tmp_path):
+    words = arguments(runs, "--datasets", "dtd", "--seeds", 1, 2, trainers=["KgCoOp"])
+    first, second = (finish(process) for process in [script("base2new", words, tmp_path) for _ in range(2)])
+    assert first.partition("base2new: ")[2] == second.partition("base2new: ")[2] != ""
+
+
+def test_a_run_goes_on_once_its_broken_test_image_is_removed(sweep, tmp_path):
+    root = trees.class_folders(tmp_path / "pets/train").parent
+    os.truncate(trees.class_folders(root / "test", start=50) / "cat/0.png", 200)
+    with pytest.raises(AssertionError, match=r"cat/0\.png"):
+        sweep(root)
+    (root / "test/cat/0.png").unlink()
+    assert "HM" in sweep(root) and "1 of them finished" in sweep(root)
