@@ -154,15 +154,16 @@ def test_real_features_and_pixels_are_open_clips(tmp_path, name, architecture):
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("name", ["CoOp", "KgCoOp", "MMTP", "EvoPrompt"])
-def test_methods_train_and_score_on_siglip(tmp_path, name):
+def test_methods_train_and_score_on_siglip(tmp_path):
     """Its real tokenizer and weights, of which two blocks are kept."""
     weights = load_weights(SIGLIP)
     kept = {key: t for key, t in weights.tensors.items() if not re.search(r"resblocks\.([2-9]|1\d)", key)}
     options = {BACKBONE: SIGLIP, "OPTIM.MAX_EPOCH": 2, "OPTIM.WARMUP_EPOCH": 0, "DATASET.NUM_SHOTS": 1}
-    options |= {f"TRAINER.{name.upper()}.{key}": value for key, value in SHALLOW.get(name, {}).items()}
     root = trees.class_folders(tmp_path / "pets", count=2)
-    with patch.object(clip, "load_weights", return_value=replace(weights, tensors=kept)):
-        found, model = vlprompt.train(root, trainer=name, output=tmp_path / "run", options=options)
     clip._load.cache_clear()
-    assert found.history[0]["loss"] != found.history[1]["loss"] and model(root).shape == (8, 4)
+    with patch.object(clip, "load_weights", return_value=replace(weights, tensors=kept)):
+        for name in ("CoOp", "KgCoOp", "MMTP", "EvoPrompt"):
+            own = {f"TRAINER.{name.upper()}.{key}": value for key, value in SHALLOW.get(name, {}).items()}
+            found, model = vlprompt.train(root, trainer=name, output=tmp_path / name, options=options | own)
+            assert found.history[0]["loss"] != found.history[1]["loss"] and model(root).shape == (8, 4)
+    clip._load.cache_clear()

@@ -1,4 +1,4 @@
-"""Logs as other projects write them. Their config is spelt out here, as Dassl prints KgCoOp's, and owes nothing to ours."""
+"""Logs as other projects write them. The config is as Dassl prints KgCoOp's, and owes nothing to our recipes."""
 
 import csv
 import io

@@ -150,7 +150,7 @@ def test_stage_2_has_its_own_optimizer_and_cosine(runs):
         optimizers.append(trainer.loop.step.optimization.optimizer)
     assert rates == pytest.approx([1e-5, 2e-3, 1.5e-3, 3.5e-3, 1.75e-3])
     assert optimizers[0] is optimizers[2] is not optimizers[3] is optimizers[4]
-    assert (type(optimizers[0]), type(optimizers[3])) == (torch.optim.SGD, torch.optim.Adam)
+    assert isinstance(optimizers[0], torch.optim.SGD) and isinstance(optimizers[3], torch.optim.Adam)
 
 
 def test_predictions_average_probabilities_or_use_one_prompt(runs, root):

@@ -8,11 +8,16 @@ import zipfile
 import pytest
 import torch
 from plain_steps import PlainClasses, plain_images
-from support import REPOSITORY, python, result
+from support import REPOSITORY, code_blocks, pairs, python, refused, result, tiny_options
 
+from vlprompt import plugins
 from vlprompt.cli import main
 from vlprompt.engine import registry
 from vlprompt.engine.method import Batch
+from vlprompt.files import write_atomically
+from vlprompt.testing import check_method
+
+IMPORTS = "from vlprompt import Prompts, register\nfrom vlprompt.trainers.coop import CoOp"
 
 
 def test_a_wheel_works_outside_the_checkout_and_owns_one_name(runs, tmp_path):
@@ -26,21 +31,53 @@ def test_a_wheel_works_outside_the_checkout_and_owns_one_name(runs, tmp_path):
     for name in ("configs", "scripts"):
         shipped, ours = (tmp_path / "site/vlprompt" / name, REPOSITORY / name)
         assert len(list(shipped.rglob("*.[ys][ah]*"))) == len(list(ours.rglob("*.[ys][ah]*")))
-    script = (
-        "import sys, vlprompt.cli as c; c.main(['train', *sys.argv[1:]]); c.main(['report', 'run']); print(c.__file__)"
-    )
-    done = python("-c", script, *runs.words("MMTP"), cwd=tmp_path, env={**os.environ, "PYTHONPATH": "site"})
-    assert "MMTP Table I" in done.stdout and done.stdout.strip().endswith("site/vlprompt/cli.py")
+    write_atomically(tmp_path / "mine/trainers/both.py", (REPOSITORY / "tests/data/both.txt").read_text())
+    write_atomically(tmp_path / "mine/configs/trainers/Both/vit_b16.yaml", "TRAINER: {BOTH: {WEIGHT: 3}}")
+    words = ["run", "base2new", runs.root, "--datasets", "dtd", "--seeds", 1, "--include", "mine", "--trainers", "Both"]
+    environment = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": "site"}}
+    printed = python("-m", "vlprompt", *words, "--opts", *pairs(tiny_options(runs.backbone)), **environment).stdout
+    (run,) = tmp_path.glob("output/base2new/train_base/**/seed1")
+    assert re.search(r"Both.*measured", printed) and "MMTP Table I" in printed
+    assert result(run)["settings"]["TRAINER.BOTH.WEIGHT"] == 3 and result(run)["history"][-1]["drift"] > 0
+    script = "import sys, vlprompt.cli as c; c.main(sys.argv[1:]); print(c.__file__)"
+    printed = python(
+        "-c", script, "predict", run, runs.root / "dtd/images/c0", "--include", "mine", **environment
+    ).stdout
+    assert printed.count("%") == 27 and printed.strip().endswith("site/vlprompt/cli.py")
 
 
-def test_the_example_of_a_new_method_trains_and_scores_new_classes(runs, monkeypatch):
-    monkeypatch.setattr(registry, "_METHODS", dict(registry.methods()))
-    page = (REPOSITORY / "docs/extending.md").read_text(encoding="utf-8")
-    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], {"__name__": "both"})
-    flags = ["--config-file", "configs/trainers/CoOp/vit_b16.yaml"]
-    run = runs.train("Both", options={"WEIGHT": 3}, flags=flags)
-    assert result(run)["history"][-1]["drift"] > 0
-    assert result(runs.evaluate("Both", run, flags=flags))["total"] == 12
+@pytest.mark.parametrize(("block", "name"), [(0, "Both"), (1, "Norms")])
+def test_the_examples_of_a_new_method_pass_every_check(plugin, block, name):
+    plugins.include([plugin(code_blocks("extending", "python")[block])])
+    check_method(registry.methods()[name], blocks=3)
+
+
+@pytest.mark.parametrize(
+    ("fault", "check"),
+    [
+        ("def text_prompts(self, classes): return Prompts(self.ctx.detach() + 0 * self.ctx)", "raises_accuracy"),
+        ("def start_epoch(self, epoch): self.ctx.data += vars(self).setdefault('n', epoch)", "resumes_exactly"),
+        ("def logits(self, image, text): return 20 * (image - image.mean(0)) @ text.T", "predicts_as_it_scored"),
+    ],
+)
+def test_check_method_finds_planted_faults(plugin, fault, check):
+    plugins.include([plugin(f"{IMPORTS}\n@register\nclass Faulty(CoOp):\n    {fault}")])
+    with pytest.raises(AssertionError, match=f"Faulty fails {check}"):
+        check_method(registry.methods()["Faulty"], blocks=2, checks=[check])
+
+
+@pytest.mark.parametrize("body", ["def logits(self, image, text): return image @ text", "def logits(self:", "x = y"])
+def test_a_mistake_in_a_users_file_gets_its_own_traceback(runs, plugin, body):
+    with pytest.raises(SystemExit, match=r'mine\.py", line 5') as caught:
+        runs.train("Faulty", flags=["--include", plugin(f"{IMPORTS}\n@register\nclass Faulty(CoOp):\n    {body}")])
+    assert "src/vlprompt" not in str(caught.value)
+
+
+def test_a_runs_folder_makes_no_code_run(runs, plugin):
+    run = runs.train("Mine", flags=["--include", plugin(f"{IMPORTS}\n@register\nclass Mine(CoOp): pass")])
+    del registry.methods()["Mine"]
+    with refused("Mine.*--include"):
+        main(["predict", str(run), str(runs.root / "dtd/images/c0")])
 
 
 def test_the_demo_prints_its_table(backbone, capsys):

@@ -1,4 +1,4 @@
-# MMRL++'s ImageNet model for transfer. Every target has its BETA.
+# MMRL++'s ImageNet model for transfer. The official code tests each target with a BETA of its own; this has one.
 _BASE_: vit_b16.yaml
 
 DATALOADER:

@@ -41,7 +41,7 @@ def validate(settings: Settings, fixed: Settings, counts_steps: bool) -> None:
     epochs = settings["OPTIM.MAX_EPOCH"]
     require(epochs >= 1 or (counts_steps and epochs == -1), f"OPTIM.MAX_EPOCH must be at least 1, not {epochs}.")
     for key, only in (FIXED | fixed).items():
-        require(settings[key] == only, f"{key} {settings[key]!r} is not implemented. Leave it at {only!r}.")
+        require(only in (None, settings[key]), f"{key} {settings[key]!r} is not implemented. Leave it at {only!r}.")
     for key, choices in CHOICES.items():
         require_choice(key, settings[key], choices)
     for key, least in MINIMA.items():

@@ -38,7 +38,7 @@ class Method(nn.Module):
         settings: that node's keys and defaults. PREC is added.
         other_settings: keys outside of that node, in full.
         unread_settings: keys that its official configs may set and that change nothing.
-        fixed_settings: its own values of keys that allow only one.
+        fixed_settings: its own values of keys that allow only one. None allows any.
         test_settings: the keys of `settings` that an evaluation may change.
         templates: by DATASET.NAME, its authors' anchor templates where they are not CoOp's.
         row_templates: the same for the default `row`.

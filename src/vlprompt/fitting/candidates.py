@@ -126,7 +126,8 @@ def _prompt_tuning(pool: Pool, images: int) -> Iterator[Family]:
         step = time.monotonic() - began
     yield family(Candidate("prompt tuning, KgCoOp", "KgCoOp", options, TUNING_SHOTS), 1.2 * TUNING_STEPS * step + 1)
     seconds = TUNING_EPOCHS * images * (2.3 * pool.seconds_an_image + step / 4)
-    yield family(Candidate("prompt tuning, EvoPromptPlus", "EvoPromptPlus", {}, TUNING_SHOTS), seconds)
+    options = {"TRAINER.EVOPROMPTPLUS.FIRST_LAYER": math.ceil(timed.model.clip.text.depth / 2)}
+    yield family(Candidate("prompt tuning, EvoPromptPlus", "EvoPromptPlus", options, TUNING_SHOTS), seconds)
 
 
 def cross_validated(family: Family, places: Places, folds: Sequence[Places], deadline: float) -> list[Tensor] | None:
