@@ -4,7 +4,10 @@ usage: python benchmarks/commands.py [CASE ...] [--eurosat ROOT] [--opts KEY VAL
 """
 
 import argparse
+import io
+import itertools
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -34,14 +37,14 @@ def train(label, root, dataset, output, trainer, *words, images=0):
 
 
 def class_folders(root, classes, count, size):
-    """Links to one JPEG that is about as hard to decode as a photograph."""
+    """JPEGs that are about as hard to decode as photographs. A class's differ only in a number after their end."""
     root.mkdir(parents=True)
-    coarse = np.random.default_rng(0).integers(0, 256, (size[1] // 8, size[0] // 8, 3), np.uint8)
     for label in range(classes):
         (folder := root / f"n{label:08}").mkdir()
-        Image.fromarray(coarse).resize(size).save(folder / "0.jpg", quality=90)
-        for index in range(1, count):
-            os.link(folder / "0.jpg", folder / f"{index}.jpg")
+        coarse = np.random.default_rng(label).integers(0, 256, (size[1] // 8, size[0] // 8, 3), np.uint8)
+        Image.fromarray(coarse).resize(size).save(picture := io.BytesIO(), "jpeg", quality=90)
+        for index in range(count):
+            (folder / f"{index}.jpg").write_bytes(picture.getvalue() + f"{root.name} {index}".encode())
     return root
 
 
@@ -76,6 +79,60 @@ def evaluation(work, args):
         )
 
 
+def stored_views(work, args):
+    for views in (4, 0):
+        words = [*BASE, *UNTESTED, "INPUT.VIEWS", views, *args.opts]
+        os.environ["VLPROMPT_CACHE"] = f"{work}/cache {views}"
+        train(f"KgCoOp on EuroSAT, INPUT.VIEWS {views}", args.eurosat, "eurosat", work / str(views), "KgCoOp", *words)
+
+
+def blocks(work, args):
+    """EvoPrompt's second training and evaluation read the blocks below its first prompt."""
+    eurosat, words = (args.eurosat, "eurosat"), [*BASE, *args.opts]
+    for name, weight in (("first", 0.5), ("second", 2)):
+        own = [*UNTESTED, "TRAINER.EVOPROMPT.KCL_WEIGHT", weight]
+        train(f"EvoPrompt on EuroSAT, {name} training", *eurosat, work / name, "EvoPrompt", *words, *own)
+    for name in ("first", "second"):
+        own = [
+            "--seed",
+            1,
+            "--eval-only",
+            "--model-dir",
+            work / name,
+            *words,
+            "TEST.SPLIT",
+            "val",
+            "DATASET.VAL_SHOTS",
+            200,
+        ]
+        train(f"its {name} evaluation, 1,000 images", *eurosat, work / f"{name} scored", "EvoPrompt", *own)
+
+
+def views(work, args):
+    from vlprompt.data.images import Decoded
+    from vlprompt.data.sample import Sample
+    from vlprompt.data.views import Augmentation, Views
+
+    samples = [Sample(str(path), 0) for path in class_folders(work / "photos", 20, 1, (500, 375)).glob("*/*")]
+    for label, memory in (("decoded each time", 0), ("decoded once", 1e9)):
+        began, decoded = time.perf_counter(), Decoded(memory)
+        for epoch, sample in itertools.product(range(100), samples):
+            Views(224, "bicubic", False, Augmentation(1, epoch, (0.08, 1), True), decoded=decoded)(sample)
+        duration = time.perf_counter() - began
+        print(f"| 100 views of 500 x 375 JPEGs on one core, {label} | {duration:.2f} | {2000 / duration:.0f} | |")
+
+
+def report(work, args):
+    """Copies of the stored results, under other seeds."""
+    stored = sorted((Path(__file__).parents[1] / "results").rglob("result.json"))
+    for number in range(2000):
+        seed, path = number // len(stored), stored[number % len(stored)]
+        text = re.sub(r'"SEED": (\d+)', rf'"SEED": {seed + 1}\1', path.read_text())
+        (work / str(number)).mkdir()
+        (work / str(number) / "result.json").write_text(re.sub(r'"weights": "', f'"weights": "{seed}', text))
+    timed("report on 2,000 runs", "report", work)
+
+
 def jpeg(work, args):
     for size, count in (((64, 64), args.images), ((500, 375), args.images), ((4000, 3000), args.images // 2)):
         root, run = class_folders(work / f"{size[0]}", 4, count // 4, size), work / f"run {size[0]}"
@@ -96,16 +153,21 @@ def imagenet(work, args):
     timed("run --dry-run, 6 jobs", "run", "base2new", folder.parent, "--datasets", "imagenet", "--dry-run")
 
 
+ON_EUROSAT = training, evaluation, stored_views, blocks
+
+
 def main():
-    cases = {function.__name__: function for function in (start_up, jpeg, imagenet, training, evaluation)}
+    cases = {function.__name__: function for function in (start_up, jpeg, imagenet, views, report, *ON_EUROSAT)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=["start_up", "jpeg", "imagenet"], help=", ".join(cases))
-    parser.add_argument("--eurosat", metavar="ROOT", help="a data root with EuroSAT, for training and evaluation")
-    parser.add_argument("--opts", nargs="+", default=[], metavar="KEY VALUE", help="overrides for those two")
+    parser.add_argument(
+        "cases", nargs="*", default=["start_up", "jpeg", "imagenet", "views", "report"], help=", ".join(cases)
+    )
+    parser.add_argument("--eurosat", metavar="ROOT", help="a data root with EuroSAT, for the cases that train on it")
+    parser.add_argument("--opts", nargs="+", default=[], metavar="KEY VALUE", help="overrides for those")
     parser.add_argument("--images", type=int, default=128, help="for the jpeg case; use 20000 on a GPU")
     args = parser.parse_args()
-    if not args.eurosat and {"training", "evaluation"} & set(args.cases):
-        parser.error("training and evaluation need --eurosat")
+    if not args.eurosat and any(cases[case] in ON_EUROSAT for case in args.cases):
+        parser.error("these cases need --eurosat")
     print("| Command | Seconds | Images/s | Peak GB |\n" + "|---" * 4 + "|")
     for case in args.cases:
         with tempfile.TemporaryDirectory() as folder:

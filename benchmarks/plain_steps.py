@@ -32,7 +32,7 @@ class PlainClasses:
         return torch.tensor(values, device=self.plain.logit_scale.device)
 
     def encode(self, prompts, among=None, second_order=False):
-        rows = self.rows if among is None else [self.rows[label] for label in among]
+        rows = self.rows if among is None else [self.rows[label] for label in among.tolist()]
         if second_order:
             with sdpa_kernel(SDPBackend.MATH):
                 return self.encode(prompts, among)

@@ -22,9 +22,11 @@ from safetensors.torch import save_file
 
 from vlprompt.engine import command
 from vlprompt.engine.classes import ClassList
+from vlprompt.engine.devices import pick_device
+from vlprompt.engine.feed import uploaded
 from vlprompt.engine.images import Images
 from vlprompt.engine.method import Batch
-from vlprompt.engine.model import Model, pick_device
+from vlprompt.engine.model import Model
 from vlprompt.engine.optim import Optimization
 
 DEVICE = pick_device(use_cuda=True)
@@ -59,7 +61,7 @@ class Side:
     def update(self, images, labels, plan=None):
         with self.autocast:
             losses = self.method(Batch(images(), labels, self.classes, plan)).losses
-        self.optimization.step(losses, update=True)
+        self.optimization.step(losses)
 
 
 def pixels(count):
@@ -84,9 +86,8 @@ def task(side, batch):
     labels = [label for label in range(len(side.classes)) for _ in range(16)]
     draw = side.method.draws(side.epoch, labels, random.Random(0))[0]
     features = F.normalize(torch.randn(len(draw.indices), 512, device=DEVICE), dim=-1)
-    return partial(
-        side.update, lambda: Images(features), side.classes.indices([labels[i] for i in draw.indices]), draw.plan
-    )
+    plan = uploaded(draw.plan, DEVICE)
+    return partial(side.update, lambda: Images(features), side.classes.indices([labels[i] for i in draw.indices]), plan)
 
 
 def evaluation(side, batch, batches=2):
@@ -119,6 +120,7 @@ CASES = {
     "evoprompt": (step, "EvoPrompt", 500, 32, [], True),
     "evoprompt-small": (step, "EvoPrompt", 5, 4, [], True),
     "mmtp": (task, "MMTP", 100, 128, [], True),
+    "mmtp-500": (task, "MMTP", 500, 128, [], False),
     "mmtp-1000": (task, "MMTP", 1000, 128, [], False),
     "mmtp-1000-images": (task, "MMTP", 1000, 128, ["TRAINER.MMTP.TASK_SPLIT", "images"], False),
     "evaluation": (evaluation, "CoOp", 500, 100, [], True),

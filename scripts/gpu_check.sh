@@ -1,8 +1,7 @@
 #!/usr/bin/env bash
-# Installs vlprompt if need be, and runs the GPU tests and benchmarks.
+# Checks and times vlprompt on a GPU within 8 minutes, and prints one table. Once installed, it needs no network or data.
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 # shellcheck source=scripts/setup.sh
-source "$(dirname "${BASH_SOURCE[0]}")/setup.sh" test
-python -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "torch sees no GPU.")'
-pytest -m cuda
-python benchmarks/steps.py
-python benchmarks/commands.py jpeg --images 20000
+python -c 'import vlprompt, pytest, hypothesis' 2> /dev/null || source scripts/setup.sh test
+python -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "torch sees no GPU.")' || exit
+exec python benchmarks/gpu.py "$@"

@@ -50,7 +50,7 @@ class Feed:
         else:
             inputs = map(whole.take, upload(places, device).split(sizes))
         for draw, each, own in zip(draws, inputs, labels):
-            yield Fed(each, own, _uploaded(draw.plan, device), draw.update, draw.rate)
+            yield Fed(each, own, uploaded(draw.plan, device), draw.update, draw.rate)
 
     def _whole_epoch(self, images: ImageSet, views: Views) -> Inputs | None:
         """The frozen work on all images, unless the method leaves none or it does not fit the memory."""
@@ -98,10 +98,10 @@ class Feed:
         return kept.frozen
 
 
-def _uploaded(plan: Any, device: torch.device) -> Any:
+def uploaded(plan: Any, device: torch.device) -> Any:
     if isinstance(plan, Tensor):
         return upload(plan, device)
     if isinstance(plan, list | tuple):
-        parts = [_uploaded(part, device) for part in plan]
+        parts = [uploaded(part, device) for part in plan]
         return getattr(plan, "_make", type(plan))(parts)
     return plan
