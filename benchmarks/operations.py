@@ -1,4 +1,4 @@
-"""Counts the operations that an uncompiled step sends to a pretend GPU, views included, on 50 classes.
+"""Counts the operations that an uncompiled step sends to a pretend GPU, without mere views, on 50 classes.
 
 usage: python benchmarks/operations.py
 

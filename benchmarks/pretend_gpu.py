@@ -54,7 +54,7 @@ class Card(TorchDispatchMode):
             inputs = [(tensor, place(tensor)) for tensor in tensors_in([*args, *(kwargs or {}).values()])]
             places = {where for _, where in inputs}
             if CARD in places:
-                self.operations += 1
+                self.operations += not operation.is_view and operation is not aten._unsafe_view.default
                 self._check(operation, args, [tensor for tensor, where in inputs if where in (HOST, PINNED)])
             result = operation(*args, **(kwargs or {}))
             known = CARD if CARD in places else HOST if any(t.dim() and w != EITHER for t, w in inputs) else EITHER

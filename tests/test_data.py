@@ -25,7 +25,7 @@ ALL = {"DATASET.SUBSAMPLE_CLASSES": "all"}
 
 
 def listed(name, root, split="test", shots=-1, val_shots=0):
-    found = task.few_shot_task(find_dataset(name)(root), task.Shots(shots, val_shots, seed=1), print)
+    found = task.few_shot_task(find_dataset(name)(root), task.Sampling(shots, val_shots, seed=1), print)
     assert all(os.path.isfile(sample.path) for sample in found.samples(split))
     return [(sample.key, found.classnames[sample.label]) for sample in found.samples(split)]
 

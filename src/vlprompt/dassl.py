@@ -16,7 +16,7 @@ from vlprompt.config.schema import Settings
 from vlprompt.data.dataset import DEFAULT_TEMPLATE, Sample
 from vlprompt.data.registry import lookup_dataset
 from vlprompt.data.task import Task
-from vlprompt.engine.experiment import Source
+from vlprompt.engine.experiment import TaskSource
 from vlprompt.engine.registry import all_defaults, methods
 from vlprompt.engine.trainer import Trainer, trainer_class
 from vlprompt.errors import exit_on_refusal, require
@@ -103,8 +103,8 @@ class HostedTrainer(Trainer):
             settings["DATASET.TEMPLATE"] = settings["DATASET.TEMPLATE"] or theirs
         return settings
 
-    def build_source(self) -> Source:
-        return Source(lambda settings, subset: self._task(subset), gives_halves=True)
+    def build_source(self) -> TaskSource:
+        return TaskSource(lambda settings, subset: self._task(subset), gives_halves=True)
 
     def _build_task(self, classes: str) -> Task:
         from dassl.data.datasets import build_dataset

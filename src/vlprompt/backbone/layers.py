@@ -48,15 +48,6 @@ class Frozen:
         return self.tensor + (own.up @ own.down).view_as(self.tensor) if isinstance(own, LowRank) else own
 
 
-class LayerNorm:
-    def __init__(self, tensors: Tensors, name: str, place: Placement, eps: float) -> None:
-        self.weight, self.bias = Frozen(tensors, f"{name}.weight", place), Frozen(tensors, f"{name}.bias", place)
-        self.eps = eps
-
-    def __call__(self, x: Tensor, changes: Changes) -> Tensor:
-        return F.layer_norm(x, x.shape[-1:], self.weight(changes), self.bias(changes), self.eps)
-
-
 class Linear:
     """A product with some `rows` of the tensors of these names, in the dtype of the input.
 

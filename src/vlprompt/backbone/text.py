@@ -11,8 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vlprompt.backbone.layers import Frozen, LayerNorm, Linear, Placement, upload
+from vlprompt.backbone.layers import Frozen, Linear, Placement, upload
 from vlprompt.backbone.layouts import Dense, Layout
+from vlprompt.backbone.norm import LayerNorm
 from vlprompt.backbone.packing import Bins, Packed
 from vlprompt.backbone.prompts import Changes, LowRank, Prompts
 from vlprompt.backbone.tokens import Row

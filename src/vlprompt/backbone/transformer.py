@@ -9,8 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vlprompt.backbone.layers import LayerNorm, Linear, Placement, Tensors, dense
+from vlprompt.backbone.layers import Linear, Placement, Tensors, dense
 from vlprompt.backbone.layouts import Layout, replaced
+from vlprompt.backbone.norm import LayerNorm
 from vlprompt.backbone.prompts import Adapter, Changes, LowRank, Prompts, is_per_row
 from vlprompt.backbone.weights import Blocks
 from vlprompt.errors import Refusal, some, unknown

@@ -7,8 +7,9 @@ import math
 import torch
 from torch import Tensor
 
-from vlprompt.backbone.layers import Frozen, LayerNorm, Linear, Placement, Tensors, dense
+from vlprompt.backbone.layers import Frozen, Linear, Placement, Tensors, dense
 from vlprompt.backbone.layouts import Dense, attention, replaced
+from vlprompt.backbone.norm import LayerNorm
 from vlprompt.backbone.prompts import Changes, Prompts
 from vlprompt.backbone.transformer import INPUT, Mlp, Tower, Transformer
 from vlprompt.backbone.weights import Blocks, Weights

@@ -59,7 +59,7 @@ class Task:
         )
 
 
-class Shots(NamedTuple):
+class Sampling(NamedTuple):
     """DATASET.NUM_SHOTS, VAL_SHOTS and SHOTS_FILE, and the seed."""
 
     train: int = -1
@@ -72,7 +72,7 @@ def require_class_count(count: int) -> None:
     require(count <= MAX_CLASSES, f"There are {count:,} classes, and the limit is {MAX_CLASSES:,}.")
 
 
-def _saved(dataset: Dataset, shots: Shots, split: str) -> Path | None:
+def _saved(dataset: Dataset, shots: Sampling, split: str) -> Path | None:
     """The file that lists a split's shots: the user's, or one that was left with the dataset."""
     if split == "test" or (split == "val" and shots.val):
         return None
@@ -84,7 +84,7 @@ def _saved(dataset: Dataset, shots: Shots, split: str) -> Path | None:
     return found
 
 
-def few_shot_task(dataset: Dataset, shots: Shots, log: Callable[[str], None]) -> Task:
+def few_shot_task(dataset: Dataset, shots: Sampling, log: Callable[[str], None]) -> Task:
     """CoOp's procedure: the shots of all classes are drawn from one stream, before any are set aside.
 
     A benchmark's split is listed only when it is asked for, so an evaluation never walks ImageNet's training tree.

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -15,6 +15,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from yacs.config import CfgNode
 
 from vlprompt.backbone.clip import Clip
+from vlprompt.backbone.norm import differentiated_twice
 from vlprompt.backbone.prompts import EVERY, Prompts
 from vlprompt.backbone.text import Stream
 from vlprompt.engine.devices import SHARED_BY
@@ -176,10 +177,14 @@ class Encoder:
     def _dtype(self, second_order: bool) -> torch.dtype:
         return self.clip.place.dtype if second_order and self.dtype == torch.float16 else self.dtype
 
-    def _kernels(self, second_order: bool) -> AbstractContextManager[object]:
+    @contextmanager
+    def _kernels(self, second_order: bool) -> Iterator[None]:
         if second_order:
-            return sdpa_kernel(SDPBackend.MATH)  # fused kernels have no second derivative
-        return sdpa_kernel(FUSED) if self.device.type == "cuda" else nullcontext()
+            with sdpa_kernel(SDPBackend.MATH), differentiated_twice():  # fused attention has no second derivative
+                yield
+        else:
+            with sdpa_kernel(FUSED) if self.device.type == "cuda" else nullcontext():
+                yield
 
     def _token_bytes(self, width: int, blocks: int, second_order: bool) -> int:
         return SAVED_BYTES * width * blocks * (SECOND_ORDER if second_order else 1)

@@ -35,7 +35,7 @@ from vlprompt.runs.record import Data, Run
 Say = Callable[[str], None]
 
 
-class Source:
+class TaskSource:
     """Where tasks come from. Ours gives all classes, and a host's gives each half itself."""
 
     def __init__(self, task: Callable[[Settings, str], Task], gives_halves: bool) -> None:
@@ -55,7 +55,7 @@ def class_list(settings: Settings, task: Task) -> ClassList:
 class Experiment:
     """A fresh model, until `train_on` gives it shots, or one that was `loaded` from a checkpoint."""
 
-    def __init__(self, model: Model, source: Source, log: Say, seen: Seen | None = None) -> None:
+    def __init__(self, model: Model, source: TaskSource, log: Say, seen: Seen | None = None) -> None:
         self.model, self.feed, self._source, self._log = model, Feed(model), source, log
         self.settings, self.subset = model.settings, model.settings["DATASET.SUBSAMPLE_CLASSES"]
         self.name = name_and_key(self.settings["DATASET.NAME"])[0]
@@ -68,7 +68,7 @@ class Experiment:
             log(summary)
 
     @classmethod
-    def fresh(cls, settings: Settings, source: Source, device: torch.device, log: Say) -> Experiment:
+    def fresh(cls, settings: Settings, source: TaskSource, device: torch.device, log: Say) -> Experiment:
         task = source.of(settings, settings["DATASET.SUBSAMPLE_CLASSES"])
         log(f"Loading CLIP (backbone: {settings['MODEL.BACKBONE.NAME']})")
         experiment = cls(Model(settings, class_list(settings, task), device), source, log)
@@ -81,7 +81,7 @@ class Experiment:
         run: Path,
         epoch: int | None,
         settings: Settings,
-        source: Source,
+        source: TaskSource,
         device: torch.device,
         log: Say,
         typed: Collection[str],

@@ -15,9 +15,8 @@ import torch
 from torch import Tensor
 
 from vlprompt.backbone.prompts import Prompts
+from vlprompt.backbone.vit import Outputs
 from vlprompt.engine.devices import seeded
-
-Outputs = dict[str, Tensor]
 
 
 class Budget:

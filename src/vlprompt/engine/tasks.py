@@ -10,7 +10,7 @@ from vlprompt.data.content import ImageSet
 from vlprompt.data.dataset import Dataset, Options, class_key
 from vlprompt.data.fewshot import kept_labels
 from vlprompt.data.registry import open_dataset
-from vlprompt.data.task import Shots, Task, few_shot_task
+from vlprompt.data.task import Sampling, Task, few_shot_task
 from vlprompt.engine.seen import Seen, trained_labels
 from vlprompt.errors import require, some
 from vlprompt.files import user_path
@@ -40,7 +40,7 @@ class Library:
             settings["DATASET.LAYOUT"], settings["DATASET.LABEL_COLUMN"], held_out, folder=settings["DATASET.FOLDER"]
         )
         file = user_path(settings["DATASET.SHOTS_FILE"]) if settings["DATASET.SHOTS_FILE"] else None
-        shots = Shots(settings["DATASET.NUM_SHOTS"], settings["DATASET.VAL_SHOTS"], file, settings["SEED"])
+        shots = Sampling(settings["DATASET.NUM_SHOTS"], settings["DATASET.VAL_SHOTS"], file, settings["SEED"])
         task = self._draw(self._open(settings["DATASET.NAME"], settings["DATASET.ROOT"], options), shots, self._log)
         return halved(task, "base") if settings["DATASET.WITHIN_BASE"] else task
 

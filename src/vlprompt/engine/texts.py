@@ -54,12 +54,12 @@ class Texts:
         longest of all.
         """
         rooms = self._plan(tower, _sharing(tower, prompts), limit, len(chosen), chosen.device)
-        assert self._table
+        assert self._table is not None
         order = self._table.lengths[chosen].argsort(descending=True)
         return [self._chunk(tower, room, order[room.rows], chosen) for room in rooms], order.argsort()
 
     def _chunk(self, tower: TextTower, room: Room, rows: Rows, chosen: Tensor) -> Chunk:
-        assert self._table
+        assert self._table is not None
         return Chunk(rows, tower.stream(self._table, chosen[rows], room.bins, room.prefix), room.tokens)
 
     def _plan(self, tower: TextTower, sharing: str, limit: int, longest: int, device: torch.device) -> list[Room]:

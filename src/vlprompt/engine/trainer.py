@@ -22,7 +22,7 @@ from vlprompt.engine import evaluation
 from vlprompt.engine.classes import Classes
 from vlprompt.engine.devices import pick_device
 from vlprompt.engine.environment import environment
-from vlprompt.engine.experiment import Experiment, Source
+from vlprompt.engine.experiment import Experiment, TaskSource
 from vlprompt.engine.idle import require_effect
 from vlprompt.engine.images import Inputs
 from vlprompt.engine.loop import Loop
@@ -72,9 +72,9 @@ class Trainer:
         settings = merge(defaults, {key: value for key, value in flatten(cfg).items() if key in defaults})
         return settings | {"TRAINER.NAME": self.method_class.__name__}
 
-    def build_source(self) -> Source:
+    def build_source(self) -> TaskSource:
         require_choice("TEST.EVALUATOR", self.settings["TEST.EVALUATOR"], ["Classification"])
-        return Source(lambda settings, subset: self._library.task(settings), gives_halves=False)
+        return TaskSource(lambda settings, subset: self._library.task(settings), gives_halves=False)
 
     def build_evaluator(self) -> Any:
         """A Dassl evaluator that prints the results in our place, or None."""

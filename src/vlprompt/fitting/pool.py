@@ -21,7 +21,7 @@ from vlprompt.data.sample import Sample, batched
 from vlprompt.data.task import Task
 from vlprompt.data.views import Views
 from vlprompt.engine import command
-from vlprompt.engine.experiment import Experiment, Source
+from vlprompt.engine.experiment import Experiment, TaskSource
 from vlprompt.engine.images import Inputs
 from vlprompt.engine.registry import find_method
 from vlprompt.engine.stores import Stores
@@ -103,7 +103,7 @@ class _Run(Trainer):
 
     @cached_property
     def experiment(self) -> Experiment:
-        experiment = Experiment.fresh(self.settings, Source(lambda *_: self._own, True), self.device, self.log)
+        experiment = Experiment.fresh(self.settings, TaskSource(lambda *_: self._own, True), self.device, self.log)
         experiment.feed.stores = _Encoded(experiment, self._pool.rows)
         return experiment
 

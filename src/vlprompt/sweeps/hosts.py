@@ -23,12 +23,12 @@ from vlprompt.files import digest, read_json, user_path, write_json
 from vlprompt.runs.folder import RunFolder, require_no_differences
 from vlprompt.runs.record import Json
 from vlprompt.runs.source import source_in
-from vlprompt.sweeps.jobs import Step
+from vlprompt.sweeps.jobs import Command
 
 ASKED = "sweep.json"
 
 
-def _asked(step: Step, entry: Path, library: Library) -> Json:
+def _asked(step: Command, entry: Path, library: Library) -> Json:
     settings, trainer = step.settings, step.settings["TRAINER.NAME"]
     asked = {key: repr(value) for key, value in step.given.items() if is_decisive(key) and key != BACKBONE}
     files = sorted([*entry.parent.glob("*.py"), *entry.parent.glob("trainers/**/*.py")])
@@ -46,15 +46,15 @@ def _asked(step: Step, entry: Path, library: Library) -> Json:
     return asked
 
 
-def record_asked(step: Step, entry: Path) -> None:
+def record_asked(step: Command, entry: Path) -> None:
     write_json(step.output / ASKED, _asked(step, entry, Library(lambda line: None)))
 
 
-def require_same(step: Step, entry: Path, library: Library) -> None:
+def require_same(step: Command, entry: Path, library: Library) -> None:
     require_no_differences(step.output, list(dict.fromkeys(_differences(step, entry, library))))
 
 
-def _differences(step: Step, entry: Path, library: Library) -> Iterator[str]:
+def _differences(step: Command, entry: Path, library: Library) -> Iterator[str]:
     folder, log = RunFolder(step.output), step.host_log()
     if (step.output / ASKED).is_file() and step.has_result():
         there, here = read_json(step.output / ASKED), _asked(step, entry, library)

@@ -11,7 +11,7 @@ from vlprompt.runs.folder import RUN, RunFolder
 
 
 @dataclass(frozen=True)
-class Step:
+class Command:
     words: list[str]  # the arguments of train.py
     output: Path
     trains: bool
@@ -36,7 +36,7 @@ class Step:
 @dataclass(frozen=True)
 class Job:
     name: str
-    steps: list[Step]
+    steps: list[Command]
     log: Path
     entry: Path | None
     recipe_files: tuple[tuple[Path, str], ...] = ()  # to be written for a host, which reads no _BASE_
@@ -48,7 +48,7 @@ class Job:
         settings = self.steps[0].settings
         return settings["DATASET.NAME"], settings["DATASET.FOLDER"], settings["SEED"], settings["DATASET.NUM_SHOTS"]
 
-    def remaining(self) -> list[Step]:
+    def remaining(self) -> list[Command]:
         """If the training is among them, so is every evaluation."""
         todo = [step for step in self.steps if not step.has_result() or step.is_stale()]
         return self.steps if any(step.trains for step in todo) else todo

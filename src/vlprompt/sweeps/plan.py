@@ -25,7 +25,7 @@ from vlprompt.engine.registry import all_defaults, find_method, methods
 from vlprompt.engine.tasks import Library
 from vlprompt.errors import Problems, Refusal, require, unknown
 from vlprompt.files import digest, user_path
-from vlprompt.sweeps.jobs import Job, Step
+from vlprompt.sweeps.jobs import Command, Job
 from vlprompt.sweeps.places import beside_earlier_releases, own_dataset_label
 
 SET_BY_PROTOCOL = {
@@ -236,11 +236,13 @@ class Planner:
         text = whole_text(file)
         return self.output / "logs/configs" / digest(text)[:8] / file.name, text
 
-    def _job(self, setup: Setup, name: Path, *steps: Step) -> Job:
+    def _job(self, setup: Setup, name: Path, *steps: Command) -> Job:
         log, written = self.output / "logs" / f"{'-'.join(name.parts)}.log", self._readable(setup.file)
         return Job(name.as_posix(), list(steps), log, self.entry, (written,) if written[1] else (), setup.trainer)
 
-    def _step(self, setup: Setup, key: str, seed: int, classes: str, output: Path, model: Step | None = None) -> Step:
+    def _step(
+        self, setup: Setup, key: str, seed: int, classes: str, output: Path, model: Command | None = None
+    ) -> Command:
         (dataset, of_dataset), output, learns = self._dataset(key), self.output / output, self._learns(setup.trainer)
         pairs = setup.overrides | {"DATASET.NUM_SHOTS": setup.shots, "DATASET.SUBSAMPLE_CLASSES": classes}
         pairs |= {"RUN.ABLATION": setup.ablation} if setup.ablation else {}
@@ -270,7 +272,7 @@ class Planner:
             words += [name, value if converted is None else repr(as_text)]
         given = {name: settings.get(name, value) for layer in layers for name, value in layer.items()}
         trained = model.output if model and learns else None
-        return Step([str(word) for word in words], output, learns and not model, settings, given, trained)
+        return Command([str(word) for word in words], output, learns and not model, settings, given, trained)
 
     def _is_fitted(self, setup: Setup) -> bool:
         return setup.trainer in methods() and methods()[setup.trainer].class_specific

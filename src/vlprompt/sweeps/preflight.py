@@ -22,7 +22,7 @@ from vlprompt.engine.tasks import Library, halved
 from vlprompt.errors import Inapplicable, Problems
 from vlprompt.files import digest
 from vlprompt.sweeps import hosts
-from vlprompt.sweeps.jobs import Job, Step
+from vlprompt.sweeps.jobs import Command, Job
 
 
 class Preflight:
@@ -49,7 +49,7 @@ class Preflight:
             self._problems.update(self.skipped)
         return kept
 
-    def _of_its_classes(self, job: Job) -> list[Step]:
+    def _of_its_classes(self, job: Job) -> list[Command]:
         """The evaluations that a class-specific model can do."""
         names = [task and task.classnames for task in map(self._task, job.steps)]
         kept = [step for step, own in zip(job.steps[1:], names[1:]) if own == names[0]]
@@ -60,7 +60,7 @@ class Preflight:
             self.skipped[f"Left empty: {reason}"] = None
         return kept
 
-    def _check(self, job: Job, step: Step) -> bool:
+    def _check(self, job: Job, step: Command) -> bool:
         """Returns whether the step's model is class-specific, as far as that is known."""
         settings = step.settings
         if job.entry:
@@ -77,7 +77,7 @@ class Preflight:
             return trainer.model.method.class_specific
         return False
 
-    def _task(self, step: Step) -> Task | None:
+    def _task(self, step: Command) -> Task | None:
         """None if its images are not whole."""
         settings = step.settings
         with self._problems.noted(settings["DATASET.NAME"]):
@@ -87,7 +87,7 @@ class Preflight:
             return task
         return None
 
-    def _check_config(self, job: Job, step: Step, task: Task | None) -> bool:
+    def _check_config(self, job: Job, step: Command, task: Task | None) -> bool:
         """For a step whose trainer cannot be built yet. Without its dataset, stand-in classes serve."""
         settings = step.settings
         key = digest(step.trains, settings | {"OUTPUT_DIR": ""} | ({} if step.trains else {"SEED": 0}))
