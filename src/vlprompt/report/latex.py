@@ -16,7 +16,9 @@ ESCAPES = {
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "*": "{*}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"},
     **{"±": r"$\pm$", "Δ": r"$\Delta$", "†": r"$^\dagger$", "\n": " "},
+    "/": r"/\allowbreak{}",
 }
+NOTES = 900  # characters that fit below a table of the greatest height. Further notes go into the text
 NARROW = 5  # columns, up to which a table takes one of a page's two
 
 
@@ -65,7 +67,10 @@ def paper(sheets: Sequence[Sheet], notes: Sequence[str], figures: Sequence[tuple
         caption = [f"{sheet.title}.", *(["The best is in bold, and the second is underlined."] if ranked else [])]
         body += [rf"\begin{{{kind}}}[tp]", r"\centering\small", rf"\caption{{{escaped(' '.join(caption))}}}"]
         body += [r"\smallskip\fitted{%", *_tabular(sheet), "}", ""]
-        body += [rf"\smallskip{{\footnotesize\raggedright {escaped(' '.join(sheet.notes))}\par}}", rf"\end{{{kind}}}"]
+        cut = sum(size <= NOTES for size in accumulate(map(len, sheet.notes)))
+        below, apart = (escaped(" ".join(part)) for part in (sheet.notes[:cut], sheet.notes[cut:]))
+        body += [rf"\smallskip{{\footnotesize\raggedright {below}\par}}", rf"\end{{{kind}}}"]
+        body += [rf"\paragraph{{{escaped(sheet.title)}.}} {apart}", ""] if apart else []
     for path, caption_text, wide in figures:
         require(
             not re.search(r"[%#\\{}~^]", path.as_posix()), f"LaTeX cannot read a figure at {path}. Rename its folder."
