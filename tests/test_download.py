@@ -7,6 +7,7 @@ import tarfile
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import huggingface_hub
 import numpy as np
@@ -101,6 +102,13 @@ def test_a_partial_copy_is_completed_and_not_overwritten(small, root, tmp_path):
     assert download(tmp_path / "data", "eurosat", "--source", tmp_path / "archive.zip") == 0
     assert mine.read_bytes() == content
     assert len(list((tmp_path / "data/eurosat").rglob("*.jpg"))) == 72
+
+
+def test_an_archive_that_there_is_no_room_to_unpack(hub, root, tmp_path, monkeypatch):
+    hub.content = zipped(root / "eurosat", "eurosat/")
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=10 if path.name == "archive" else 1e12))
+    with refused("This needs .* GB in"):
+        download(tmp_path / "data")
 
 
 @pytest.mark.parametrize("fault", ["checksum", "outside", "not a zip", "missing or empty", "not the published"])

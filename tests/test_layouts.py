@@ -90,6 +90,7 @@ TABLES = {
     "no header": "".join(f"images/{a},{b}\n" for a, b in ROWS),
     "Excel": "\ufeffLabel;File\r\n" + "".join(f"{b};images\\{a}\r\n" for a, b in ROWS) + ";\r\n",
     "pandas": ",id,breed\n" + "".join(f"{9 + i},{a[:-4]},{b}\n" for i, (a, b) in enumerate(ROWS)),
+    "NumPy": "file,cat,dog\n" + "".join(f"{a},{b == 'cat':e},{b == 'dog':e}\n" for a, b in ROWS),
     "one-hot": "filename, cat, dog\n" + "".join(f"{a}, {int(b == 'cat')}, {int(b == 'dog')}\n" for a, b in ROWS),
 }
 
@@ -117,6 +118,12 @@ def test_a_table_in_each_split_folder(tmp_path):
 def test_a_wrong_line_is_named(tmp_path, extra, message):
     (fill(tmp_path, "images", count=8) / "labels.csv").write_text(TABLES["plain"] + extra)
     with pytest.raises(Refusal, match=message):
+        read(tmp_path)
+
+
+def test_a_wrong_flag_is_named(tmp_path):
+    (fill(tmp_path, "images", count=8) / "labels.csv").write_text(TABLES["one-hot"].replace("2.jpg, 1", "2.jpg, #N/A"))
+    with pytest.raises(Refusal, match="flags in line 4"):
         read(tmp_path)
 
 

@@ -20,7 +20,7 @@ DELIMITERS = ",;\t| "
 LABEL_WORDS = {"label", "labels", "class", "classname", "category", "target", "species", "breed"}
 SPLIT_WORDS = {"split", "set", "subset", "partition"}
 NO_LABEL = {"", "na", "n/a", "#n/a", "nan", "null", "unlabeled", "unlabelled"}
-TRUTH = {"1": True, "1.0": True, "true": True, "yes": True, "0": False, "0.0": False, "false": False, "no": False}
+TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 
 class NoLabels(Refusal):
@@ -84,6 +84,12 @@ def _file_name(path: str) -> str:
     return composed(path.replace("\\", "/").rpartition("/")[2]).casefold()
 
 
+def _plain(cell: str) -> str:
+    """A whole number, however pandas or NumPy has written it."""
+    is_float = re.fullmatch(r"\d+(\.\d+|(\.\d+)?[eE]\+\d\d)", cell)
+    return str(int(float(cell))) if is_float and float(cell).is_integer() else cell
+
+
 def _words(head: str) -> set[str]:
     return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", head)}
 
@@ -144,7 +150,7 @@ class _Table:
             require(len(line.cells) <= width, f"There are too many cells in {self._place(line)}. Quote its text.")
         heads = self._header.cells if self._header else [str(number + 1) for number in range(width)]
         columns = {
-            head: [self._cell(line, column) for line in self._body]
+            head: [_plain(self._cell(line, column)) for line in self._body]
             for column, head in enumerate(heads)
             if column != self._column and head and not head.startswith("Unnamed:")
         }
@@ -162,7 +168,6 @@ class _Table:
         if self._header and {*self._header.cells} & {*labels} and len(columns) == 1:  # it is a row, and no header
             self._image(self._header, None)
         for line, label, role in zip(self._body, labels, roles):
-            label = re.sub(r"^(\d+)\.0+$", r"\1", label)  # as pandas writes whole numbers beside blanks
             if label.lower() not in NO_LABEL and role != "unlabelled":
                 image = self._image(line, role)
                 yield Labelled(
@@ -194,6 +199,10 @@ class _Table:
                 raise NoLabels(f"{self.path}: {unknown('DATASET.LABEL_COLUMN', wanted, columns)}")
             return columns[wanted]
         binary = [head for head, cells in columns.items() if all(cell.lower() in TRUTH for cell in cells if cell)]
+        flags = [[cell.lower() in TRUTH or not cell for cell in cells] for cells in columns.values()]
+        if len(flags) > 1 and all(4 * sum(each) > 3 * len(each) for each in flags):
+            for line, fine in zip(self._body, zip(*flags)):
+                require(all(fine), f"The flags in {self._place(line)} must each be 0 or 1.")
         named = any(_words(head) & LABEL_WORDS for head in columns.keys() - {*binary})
         marks = [dict(zip(binary, row)) for row in zip(*(columns[head] for head in binary))]
         # Beside other columns, flags are the classes only if every image has exactly one.
