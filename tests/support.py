@@ -38,7 +38,7 @@ FITTED = {
     "MaPLe": {"PROMPT_DEPTH": 2},
     "PromptSRC": {"PROMPT_DEPTH_VISION": 2, "PROMPT_DEPTH_TEXT": 2, "GPA_MEAN": 2},
     "TCP": {"CLASS_LAYER": 2},
-    "MultiModalAdapter": {"ADAPTER_START": 2, "ADAPTER_END": 3},
+    "MultiModalAdapter": {"ADAPTER_START": 2, "ADAPTER_END": 3, "ADAPTER_SCALE": 0.1},
     "MMRL": {"REP_LAYERS": [2, 3], "REP_DIM": 16},
     "MMRLpp": {"REP_LAYERS": [2, 3], "REP_DIM": 16},
     "MetaPrompt": {"LAYERS": 3},

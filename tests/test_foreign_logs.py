@@ -127,6 +127,12 @@ def test_base_classes_scored_as_val_and_new_ones_as_test(tmp_path):
     assert means(tmp_path) == [90, 60, 72]
 
 
+@pytest.mark.parametrize(("epoch", "split", "found"), [(100, "test", [90]), (99, "test", []), (100, "val", [])])
+def test_a_log_that_does_not_say_that_it_finished(tmp_path, epoch, split, found):
+    write(tmp_path / "log.txt", f"epoch [{epoch}/100] batch [1/1] loss 0.5\n训练完成\n" + scored(0.9, 8100, split))
+    assert means(tmp_path) == found
+
+
 def test_strays_are_named_in_every_format_and_end_nothing(tmp_path, capsys):
     write(tmp_path / "good/log.txt", TRAINED + scored(0.9, 8100))
     write(tmp_path / "nameless/log.txt", TRAINED + scored(0.5, 2), dataset="")

@@ -40,6 +40,8 @@ def _parse(path: Path) -> DasslLog:
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     before, _, rest = text.partition("** Config **")
     ends = [match.end() for match in re.finditer(r"^Finish(ed)? training", text, re.M)]
+    if not ends and (last := [*re.finditer(r"^epoch \[(\d+)/\1\]", text, re.M)]):  # a fork may say it in other words
+        ends = [last[-1].end()] * any(score.split == "test" for score in _scores(text[last[-1].end() :])[-1:])
     # While it trains, a run may print validation results.
     end = ends[-1] if ends else len(text) if re.search(r"^epoch \[", text, re.M) else 0
     after = _scores(text[end:])

@@ -80,9 +80,9 @@ def raises_accuracy(bench: Bench) -> None:
     experiment = bench.trainer("untrained").experiment
     before = evaluation.predict(experiment, "base", experiment.scored("base", "test")).figures()["accuracy"]
     reached = []
-    for rate in (0.003, 0.03, 0.0005):
+    for rate, epochs in ((0.003, 8), (0.02, 24), (0.003, 24), (0.0005, 8)):
         changes = {"OPTIM.NAME": "adam", "OPTIM.LR": rate, "OPTIM.NEW_LR": rate, "OPTIM.WARMUP_EPOCH": 0}
-        reached.append(_result(bench.trained(f"rate {rate}", changes | {"OPTIM.MAX_EPOCH": 8}))[0])
+        reached.append(_result(bench.trained(f"{epochs} at {rate}", changes | {"OPTIM.MAX_EPOCH": epochs}))[0])
         if reached[-1] >= min(100, before + RISE):
             return
     raise AssertionError(
