@@ -34,9 +34,9 @@ class SkipTuning(Method):
 
     namespace = "SKIP"
     settings = {"START_LAYER": 6, "TOP_RATIO": 0.5, "MAX_TOP": 50, "LAMBDA": 0.3}
-    other_settings = {"OPTIM.NEW_LR": 3e-4}  # the image tower's
+    other_settings = {"OPTIM.NEW_LR": 0.0}  # the image tower's, with STAGED_LR
     unread_settings = {"TRAINER.SKIP.DROP_RATIO": 0.0, "TRAINER.SKIP.QUICK_BATCH_SIZE": 128}
-    fixed_settings = {"OPTIM.STAGED_LR": True}
+    fixed_settings = {"OPTIM.STAGED_LR": None}
     row_templates = templates = {
         "Caltech101": "itap of a {}.",
         "DescribableTextures": "itap of a {}.",
@@ -88,8 +88,17 @@ class SkipTuning(Method):
         labels = torch.searchsorted(among, batch.labels)
         return Outcome({"ce": F.cross_entropy(logits, labels)}, logits, labels)
 
+    def check_training(self, labels: Sequence[int]) -> None:
+        optim = self.cfg.OPTIM
+        require(
+            optim.NEW_LR > 0 if optim.STAGED_LR else optim.NEW_LR == 0,
+            "For a rate of the image tower's own, set OPTIM.STAGED_LR True and OPTIM.NEW_LR above 0. "
+            "For one rate in both towers, set them to False and 0.",
+        )
+
     def rate_factor(self, name: str) -> float:
-        return float(self.cfg.OPTIM.NEW_LR / self.cfg.OPTIM.LR) if name.startswith("tuned.visual") else 1.0
+        optim = self.cfg.OPTIM
+        return float(optim.NEW_LR / optim.LR) if optim.NEW_LR and name.startswith("tuned.visual") else 1.0
 
     def draws(self, epoch: int, labels: Sequence[int], generator: random.Random) -> list[Draw]:
         if not self._one_class:
