@@ -60,7 +60,8 @@ class Transported(Method):
     def _scores(self, images: Images, text: Tensor) -> Tensor:
         local, whole = self.parts(images)
         similarity = (local @ unit(text).flatten(0, 1).T).unflatten(2, text.shape[:2])
-        scores = (transport(similarity, together=self.training) * similarity).sum((1, 2)).mul(self.clip.logit_scale)
+        plan = transport(similarity, together=self.training)
+        scores: Tensor = self.clip.logit_scale * (plan * similarity).sum((1, 2))
         return scores + self.logits(whole, unit(text.mean(0))) if self.pooled else scores
 
     def scorer(self, classes: Classes) -> Callable[[Images], Tensor]:
