@@ -45,7 +45,8 @@ def _environment(request, tmp_path_factory, monkeypatch):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
         monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     torch.manual_seed(0)
-    torch.set_num_threads(os.cpu_count() if "real" in request.keywords else 1)
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+    torch.set_num_threads(max(1, os.cpu_count() // workers) if "real" in request.keywords else 1)
 
 
 def random_clip(seed):

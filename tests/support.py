@@ -50,6 +50,11 @@ FITTED = {
 }
 
 
+def mostly_slow(values, *usual):
+    """Parameters of which all but the `usual` ones need VLPROMPT_SLOW."""
+    return [pytest.param(value, marks=[] if value in usual else pytest.mark.slow) for value in values]
+
+
 def tiny_options(backbone, *trainers):
     trainers = [name for name in trainers if name in methods()]  # a user's is not there before it is included
     options = {"MODEL.BACKBONE.NAME": backbone, "INPUT.SIZE": (32, 32), "OPTIM.MAX_EPOCH": 3}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import trees
-from support import measured
+from support import measured, mostly_slow
 
 from vlprompt.cli import main
 from vlprompt.runs import predictions
@@ -66,7 +66,7 @@ class Project:
 ACTIONS = [name for name in vars(Project) if not name.startswith("_") and name != "report"]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", mostly_slow(range(10), 0, 1))
 def test_a_sweep_equals_a_clean_rerun_or_names_the_cause(sweep, tmp_path, seed):
     generator = random.Random(seed)
     project, outcomes = Project(sweep, tmp_path, generator), set()

@@ -47,6 +47,7 @@ def test_a_half_precision_torchscript_file_is_the_same_backbone(runs, tmp_path):
     assert result(runs.evaluate("EvoPrompt", run, options={"MODEL.BACKBONE.NAME": tmp_path / "ViT-B-16.pt"}))["total"]
 
 
+@pytest.mark.slow
 def test_vit_l_14s_shapes(runs, tmp_path):
     """Its widths, patches and unequal depths, with fewer blocks."""
     plain = PlainClip(text=(768, 2), image=(1024, 3), patch=14, dim=768)

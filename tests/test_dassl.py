@@ -5,7 +5,7 @@ import json
 import sys
 
 import pytest
-from support import (
+from support import mostly_slow, (
     LEARNERS,
     REPOSITORY,
     assert_identical,
@@ -40,7 +40,9 @@ def host(monkeypatch):
         del sys.modules[name]
 
 
-@pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.parametrize(
+    "name", mostly_slow(LEARNERS, "EvoPrompt", "MMTP", "KgCoOp", "MaPLe", "LASP", "TwoStage", "SkipTuning", "TipAdapter")
+)
 def test_a_host_gets_the_weights_of_a_stand_alone_run(host, runs, name, monkeypatch, tmp_path):
     monkeypatch.setenv("STANDIN", "kgcoop")
     monkeypatch.setenv("STANDIN_REPLACE", "1")

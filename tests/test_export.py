@@ -6,7 +6,7 @@ import shutil
 import pytest
 import torch
 import trees
-from support import ALL_METHODS, code_blocks, refused
+from support import ALL_METHODS, code_blocks, mostly_slow, refused
 
 import vlprompt
 from vlprompt import export
@@ -33,7 +33,7 @@ def test_the_docs_server_gives_our_probabilities(runs, tmp_path, monkeypatch, na
     torch.testing.assert_close(torch.from_numpy(served["probabilities"](paths)), ours, rtol=0, atol=1e-5)
 
 
-# One of each kind of scorer and of image prompt, and the others with VLPROMPT_SLOW.
+# One of each kind of scorer and of image prompt.
 KINDS = {
     "ZeroshotCLIP",
     "EvoPromptPlus",
@@ -44,10 +44,9 @@ KINDS = {
     "TipAdapter",
     "LinearProbe",
 }
-GRAPHS = [pytest.param(n, marks=[] if n in KINDS else pytest.mark.slow) for n in ALL_METHODS if n != "CoCoOp"]
 
 
-@pytest.mark.parametrize("name", GRAPHS)
+@pytest.mark.parametrize("name", mostly_slow(sorted({*ALL_METHODS} - {"CoCoOp"}), *KINDS))
 def test_every_method_is_a_program_and_a_small_file(runs, tmp_path, name):
     run, extra = runs.train(name), {"vlprompt": ""}
     pixels = torch.randint(256, (5, 3, 32, 32), dtype=torch.uint8)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from plain import PlainClip
-from support import result
+from support import mostly_slow, result
 from test_towers import make_encoder
 
 from vlprompt.backbone import tokens
@@ -16,7 +16,7 @@ from vlprompt.backbone.tokens import context_row
 from vlprompt.cli import main
 from vlprompt.data.dataset import Sample
 from vlprompt.data.registry import find_dataset
-from vlprompt.data.task import few_shot_task
+from vlprompt.data.task import Sampling, few_shot_task
 from vlprompt.data.views import Views
 from vlprompt.engine.encoder import Texts
 from vlprompt.runs.record import PUBLISHED_FINGERPRINT
@@ -45,7 +45,7 @@ def test_shots_are_coops(reference, eurosat_root):
     (eurosat_root / "caltech-101" / split).write_bytes((reference / "splits" / split).read_bytes())
     for case, expected in json.loads((reference / "reference/coop_shots.json").read_text()).items():
         name, shots, seed = case.replace("shots_", "").replace("seed", "").split("/")
-        task = few_shot_task(find_dataset(name)(eurosat_root), int(shots), 0, int(seed), "all", print)
+        task = few_shot_task(find_dataset(name)(eurosat_root), Sampling(int(shots), 0, seed=int(seed)), print)
         assert {split: [sample.key for sample in task.samples(split)] for split in expected} == expected
 
 
@@ -93,7 +93,7 @@ def test_coops_own_checkpoint_loads_on_its_backbone_alone(reference, runs):
         )
 
 
-@pytest.mark.parametrize("name", ["ViT-B/32", "RN50"])
+@pytest.mark.parametrize("name", mostly_slow(["ViT-B/32", "RN50"], "RN50"))
 def test_other_backbones_equal_open_clips(name, runs):
     import open_clip
 
@@ -110,5 +110,5 @@ def test_other_backbones_equal_open_clips(name, runs):
     options = {"MODEL.BACKBONE.NAME": name, "INPUT.SIZE": (224, 224), "OPTIM.MAX_EPOCH": 1, "DATASET.NUM_SHOTS": 1}
     assert result(runs.train("KgCoOp", options=options))["total"] == 12
     if name == "RN50":
-        with pytest.raises(SystemExit, match="RN50 is a ResNet"):
+        with pytest.raises(SystemExit, match="the backbone is a ResNet"):
             runs.train("EvoPrompt", "refused", options)

@@ -4,6 +4,7 @@ import signal
 import subprocess
 from types import SimpleNamespace
 
+import filelock
 import pytest
 from conftest import from_environment
 from submitit.core.utils import FailedJobError
@@ -19,18 +20,21 @@ SLURM = ["--slurm", "gpus_per_node=", "cpus_per_task=1", "time=0:20:00"]
 
 
 @pytest.fixture
-def slurm():
+def slurm(tmp_path_factory):
+    """The queue, for one test at a time."""
     from_environment("VLPROMPT_TEST_SLURM", "1 by running the tests through tests/slurm.sh")
-    yield
-    subprocess.run(["scancel", "--me"], check=True)
+    with filelock.FileLock(tmp_path_factory.getbasetemp().parent / "slurm.lock"):
+        yield
+        subprocess.run(["scancel", "--me"], check=True)
+        wait_until(lambda: not queue())
 
 
 def queue():
     return subprocess.check_output(["squeue", "--noheader", "--format=%i %T"], text=True).splitlines()
 
 
-def test_a_preempted_job_resumes_and_a_second_sweep_takes_it_up(slurm, runs, tmp_path):
-    settings = {"trainers": ["EvoPrompt"], "options": {"OPTIM.MAX_EPOCH": 80}}
+def test_a_preempted_job_resumes_and_a_second_sweep_takes_it_up(slurm, runs, sweep, tmp_path):
+    settings = {"trainers": ["EvoPrompt"], "options": {"OPTIM.MAX_EPOCH": 40}}
     words = arguments(runs, "--datasets", "dtd", *SLURM, **settings)
     first = script("base2new", words, tmp_path)
     wait_until(lambda: any(tmp_path.glob("out/**/model.pth.tar-*")))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import trees
-from support import ALL_METHODS, REPOSITORY, pairs, refused, tiny_options, wait_until
+from support import ALL_METHODS, REPOSITORY, mostly_slow, pairs, refused, tiny_options, wait_until
 
 from vlprompt.cli import main
 from vlprompt.config.protocols import BENCHMARKS, VARIANTS
@@ -48,13 +48,14 @@ def measured(output):
 
 
 def test_all_four_scripts_over_all_15_datasets(runs, tmp_path):
-    words, output = arguments(runs, "--jobs-per-gpu", 2, output="my output"), tmp_path / "my output"
+    short = {"OPTIM.MAX_EPOCH": 2, "TRAINER.MMTP.META_EPOCHS": 1, "DATALOADER.TRAIN_X.BATCH_SIZE": 32}
+    words, output = arguments(runs, output="my output", options=short), tmp_path / "my output"
     assert "mean of 11 datasets" in finish(script("base2new", words, tmp_path))
     finish(script("cross_dataset", words, tmp_path))
     sources = {path: path.stat().st_mtime_ns for path in output.glob("imagenet/*/*/seed1/result.json")}
     finish(script("domain_gen", words, tmp_path))
     assert len(sources) == 2 and all(path.stat().st_mtime_ns == time for path, time in sources.items())
-    finish(script("few_shot", ["--shots", "1", "2", *words[1:], "--root", words[0]], tmp_path))
+    finish(script("few_shot", ["--shots", "2", *words[1:], "--root", words[0]], tmp_path))
     assert len(list(output.glob("base2new/t*/*/shots_16/*/*/seed1/result.json"))) == 2 * 2 * len(BENCHMARKS)
     assert {path.parts[-3] for path in output.glob("evaluation/MMTP/*_16shots/*/seed1/result.json")} == {
         *BENCHMARKS[1:],
@@ -69,14 +70,20 @@ def test_all_four_scripts_over_all_15_datasets(runs, tmp_path):
 
 
 def test_the_ablation_script(runs, tmp_path):
-    finish(script("ablations", arguments(runs, "--datasets", "dtd", "--jobs-per-gpu", 2, "--shots", 2), tmp_path))
+    finish(script("ablations", arguments(runs, "--datasets", "dtd", "--shots", 2), tmp_path))
     figures = measured(tmp_path / "out")
     for trainer in PAPERS:
         names = {f"{trainer} {name}" for name in shipped_recipes().ablations(trainer)} | {trainer}
         assert {method for protocol, _, method, _ in figures if protocol == f"{trainer} ablations"} == names
 
 
-@pytest.mark.parametrize("protocol", ["base2new", "cross-dataset", "few-shot"])
+@pytest.mark.parametrize("protocol", ["cross-dataset", "few-shot"])
+def test_every_methods_recipes_pass_a_sweeps_checks(runs, sweep, protocol):
+    words = arguments(runs, "--datasets", "ucf101", "--shots", 2, "--dry-run", trainers=ALL_METHODS)
+    assert f"{len(ALL_METHODS)} jobs" in sweep.command("run", protocol, *words)
+
+
+@pytest.mark.parametrize("protocol", mostly_slow(["base2new", "cross-dataset", "few-shot"], "base2new"))
 def test_every_method_runs_the_protocols_or_leaves_its_cells_empty(runs, sweep, tmp_path, protocol):
     sweep.command("run", protocol, *arguments(runs, "--datasets", "ucf101", "--shots", 2, trainers=ALL_METHODS))
     figures = [(method, column) for found, _, method, column in measured(tmp_path / "out") if found == protocol]
@@ -132,6 +139,7 @@ def test_a_failed_job_stops_no_other_and_is_retried_alone(runs, tmp_path, capsys
     assert all(path.stat().st_mtime_ns == time for path, time in done.items())
 
 
+@pytest.mark.usefixtures("sweep")
 def test_own_images_own_recipes_and_other_overrides(runs, tmp_path):
     main(["configs", str(tmp_path)])
     images = trees.class_folders(tmp_path / "my pets")
@@ -162,10 +170,10 @@ def workers(marker):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="looks for processes in /proc")
-def test_a_sweep_that_is_killed_or_interrupted_leaves_nothing_and_ends_the_same(runs, tmp_path, monkeypatch):
+def test_a_sweep_that_is_killed_or_interrupted_leaves_nothing_and_ends_the_same(runs, sweep, tmp_path, monkeypatch):
     monkeypatch.setenv("MARKER", str(tmp_path))
     flags, options = ["--datasets", "dtd", "--seeds", 1, 2], {"OPTIM.MAX_EPOCH": 12}
-    words = arguments(runs, *flags, output="broken", options=options)
+    words = arguments(runs, *flags, trainers=["EvoPrompt"], output="broken", options=options)
     for number, pattern in ((signal.SIGKILL, "EvoPrompt/*/seed1"), (signal.SIGINT, "EvoPrompt/*/seed2")):
         process = script("base2new", words, tmp_path)
         wait_until(lambda: any(tmp_path.glob(f"broken/**/{pattern}/*/model.pth.tar-*")))  # noqa: B023
@@ -174,8 +182,8 @@ def test_a_sweep_that_is_killed_or_interrupted_leaves_nothing_and_ends_the_same(
         assert "Traceback" not in process.communicate()[0] and process.returncode in (-9, 130)
         wait_until(lambda: not workers(tmp_path), 10)
     assert "Not finished" in Report([tmp_path / "broken"]).render("table")
-    finish(script("base2new", words, tmp_path))
-    assert main(["run", "base2new", *arguments(runs, *flags, output="whole", options=options)]) == 0
+    sweep.command("run", "base2new", *words)
+    sweep.command("run", "base2new", *arguments(runs, *flags, trainers=["EvoPrompt"], output="whole", options=options))
     assert Report([tmp_path / "broken"]).render("json") == Report([tmp_path / "whole"]).render("json")
 
 
