@@ -5,12 +5,13 @@ import json
 import sys
 
 import pytest
-from support import mostly_slow, (
+from support import (
     LEARNERS,
     REPOSITORY,
     assert_identical,
     host_words,
     killed_in,
+    mostly_slow,
     pairs,
     refused,
     result,
@@ -41,7 +42,8 @@ def host(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", mostly_slow(LEARNERS, "EvoPrompt", "MMTP", "KgCoOp", "MaPLe", "LASP", "TwoStage", "SkipTuning", "TipAdapter")
+    "name",
+    mostly_slow(LEARNERS, "EvoPrompt", "MMTP", "KgCoOp", "MaPLe", "LASP", "TwoStage", "SkipTuning", "TipAdapter"),
 )
 def test_a_host_gets_the_weights_of_a_stand_alone_run(host, runs, name, monkeypatch, tmp_path):
     monkeypatch.setenv("STANDIN", "kgcoop")
