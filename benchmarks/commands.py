@@ -103,9 +103,9 @@ def blocks(work, args):
             "TEST.SPLIT",
             "val",
             "DATASET.VAL_SHOTS",
-            200,
+            100,
         ]
-        train(f"its {name} evaluation, 1,000 images", *eurosat, work / f"{name} scored", "EvoPrompt", *own)
+        train(f"its {name} evaluation, 500 images", *eurosat, work / f"{name} scored", "EvoPrompt", *own)
 
 
 def views(work, args):
@@ -113,13 +113,16 @@ def views(work, args):
     from vlprompt.data.sample import Sample
     from vlprompt.data.views import Augmentation, Views
 
-    samples = [Sample(str(path), 0) for path in class_folders(work / "photos", 20, 1, (500, 375)).glob("*/*")]
+    paths = sorted(Path(args.photos or class_folders(work / "photos", 20, 1, (500, 375))).rglob("*.[jJ][pP]*"))
+    samples = [Sample(str(path), 0) for path in paths if Image.open(path).size == (500, 375)][:20]
     for label, memory in (("decoded each time", 0), ("decoded once", 1e9)):
         began, decoded = time.perf_counter(), Decoded(memory)
         for epoch, sample in itertools.product(range(100), samples):
             Views(224, "bicubic", False, Augmentation(1, epoch, (0.08, 1), True), decoded=decoded)(sample)
         duration = time.perf_counter() - began
-        print(f"| 100 views of 500 x 375 JPEGs on one core, {label} | {duration:.2f} | {2000 / duration:.0f} | |")
+        print(
+            f"| 100 views of 500 x 375 JPEGs on one core, {label} | {duration:.2f} | {100 * len(samples) / duration:.0f} | |"
+        )
 
 
 def report(work, args):
@@ -164,6 +167,7 @@ def main():
     )
     parser.add_argument("--eurosat", metavar="ROOT", help="a data root with EuroSAT, for the cases that train on it")
     parser.add_argument("--opts", nargs="+", default=[], metavar="KEY VALUE", help="overrides for those")
+    parser.add_argument("--photos", metavar="DIR", help="real JPEGs for the views case, in place of generated ones")
     parser.add_argument("--images", type=int, default=128, help="for the jpeg case; use 20000 on a GPU")
     args = parser.parse_args()
     if not args.eurosat and any(cases[case] in ON_EUROSAT for case in args.cases):

@@ -41,6 +41,7 @@ def shipped_revisions() -> dict[str, Revision]:
     return {f"{package.__name__}.{name}": Revision(n, folder / f"{name}.py") for name, n in package.REVISIONS.items()}
 
 
+@cache
 def loose(name: str) -> str:
     """A name without what users vary when they type it."""
     return name.lower().replace("_", "").replace("-", "")

@@ -9,6 +9,8 @@ import ast
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
+from functools import lru_cache
 from typing import Any
 
 import yaml
@@ -78,13 +80,17 @@ def merge(settings: Settings, *layers: Settings) -> Settings:
 
 def literal(value: Any) -> Any:
     """A string as the Python or YAML literal that it spells, if any."""
-    if isinstance(value, str):
-        with suppress(ValueError, SyntaxError, TypeError):
-            return ast.literal_eval(value)
-        with suppress(yaml.YAMLError):
-            if isinstance(parsed := yaml.safe_load(value), bool | list | int):
-                return parsed
-    return value
+    return deepcopy(_spelt(value)) if isinstance(value, str) else value
+
+
+@lru_cache(4096)  # a report meets the same few in every run
+def _spelt(text: str) -> Any:
+    with suppress(ValueError, SyntaxError, TypeError):
+        return ast.literal_eval(text)
+    with suppress(yaml.YAMLError):
+        if isinstance(parsed := yaml.safe_load(text), bool | list | int):
+            return parsed
+    return text
 
 
 def coerce(key: str, value: Any, like: Any) -> Any:

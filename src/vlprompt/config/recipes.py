@@ -44,7 +44,7 @@ class Recipes:
         self._edited = bool(folders)
         self.folders = [*folders, shipped("configs"), *(folder / "configs" for folder in plugins.included)]
         self.read, self.table, self.ablations = cache(self._read), cache(self._table), cache(self._ablations)
-        self.files_in = cache(self._files_in)
+        self.files_in, self.edition = cache(self._files_in), cache(self._edition)
 
     def path(self, file: str) -> Path | None:
         return next((folder / file for folder in self.folders if (folder / file).is_file()), None)
@@ -114,7 +114,7 @@ class Recipes:
             }
         return found
 
-    def edition(self, trainer: str, protocol: str, ablation: str = "") -> str:
+    def _edition(self, trainer: str, protocol: str, ablation: str = "") -> str:
         """A name for all that decides results in a trainer's recipes for one protocol."""
         rules, trainer = self.rules(trainer), self.owner(trainer)
         cases = {case: name for case, name in rules.items() if case.split()[0] == protocol}

@@ -11,6 +11,8 @@ from vlprompt.config.schema import BACKBONE, DECISIVE, SCORING, Settings
 from vlprompt.data.registry import name_and_key
 from vlprompt.runs.record import PUBLISHED_BACKBONE, PUBLISHED_FINGERPRINT, Data, Trained
 
+_LABELS: dict[tuple[Recipes, str], dict[str, Label]] = {}  # a report asks for the same ones for each seed
+
 
 def protocol_of(scored: Data, transferred: bool) -> str:
     if name_and_key(scored.name)[1] in VARIANTS:
@@ -23,7 +25,12 @@ def model_labels(model: Trained, recipes: Recipes, ablation: str = "", idle: Col
     published = model.fingerprint == PUBLISHED_FINGERPRINT
     settings = model.settings | ({BACKBONE: PUBLISHED_BACKBONE} if published else {})
     dataset = name_and_key(str(settings["DATASET.NAME"]))[1]
-    return labels_of(settings, model.defaults, dataset, recipes, learned=model.learned, ablation=ablation, idle=idle)
+    key = recipes, repr((settings | {"SEED": 0}, model.defaults, model.learned, ablation, idle))
+    if key not in _LABELS:
+        _LABELS[key] = labels_of(
+            settings, model.defaults, dataset, recipes, learned=model.learned, ablation=ablation, idle=idle
+        )
+    return dict(_LABELS[key])
 
 
 def evaluation_labels(model: Trained, settings: Settings, recipes: Recipes) -> dict[str, Label]:
