@@ -120,9 +120,7 @@ def views(work, args):
         for epoch, sample in itertools.product(range(100), samples):
             Views(224, "bicubic", False, Augmentation(1, epoch, (0.08, 1), True), decoded=decoded)(sample)
         duration = time.perf_counter() - began
-        print(
-            f"| 100 views of 500 x 375 JPEGs on one core, {label} | {duration:.2f} | {100 * len(samples) / duration:.0f} | |"
-        )
+        print(f"| 100 views an image on one core, {label} | {duration:.2f} | {100 * len(samples) / duration:.0f} | |")
 
 
 def report(work, args):
