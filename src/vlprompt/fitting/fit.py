@@ -30,7 +30,7 @@ from vlprompt.runs import checkpoint
 from vlprompt.runs.record import Json
 
 REPORT = "fit.json"
-STARTING_AND_ENDING = 12  # seconds
+STARTING_AND_ENDING = 20  # seconds
 ENCODING = 0.6  # of the time, at most
 MOST_IMAGES, SHOWN = 50_000, 10
 
