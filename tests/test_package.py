@@ -92,7 +92,7 @@ def test_the_demo_prints_its_table(backbone, capsys):
 def test_the_docs_links_lead_somewhere():
     for page in (REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")):
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
-            text = (page.parent / target if target else page).read_text(encoding="utf-8")
+            text = (page.parent / target if target else page).read_text(encoding="utf-8", errors="ignore")
             headings = [
                 re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", text, re.M)
             ]
