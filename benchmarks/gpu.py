@@ -3,6 +3,7 @@
 usage: python benchmarks/gpu.py [--minutes 8]
 
 Each check is a process of its own, and is stopped when the time is up. Without a GPU they run on the CPU.
+Tracebacks go to output/gpu_check.log.
 """
 
 import argparse
@@ -27,8 +28,10 @@ from vlprompt.engine.feed import uploaded
 from vlprompt.engine.images import Inputs
 from vlprompt.engine.model import Model
 from vlprompt.engine.step import Fed, Step
+from vlprompt.files import write_atomically
 
 REPOSITORY = Path(__file__).parents[1]
+LOG = REPOSITORY / "output/gpu_check.log"
 
 
 def model_of(backbone, trainer, count, *opts):
@@ -69,8 +72,10 @@ def training(backbone, trainer, count, batch, compiled=False):
 
 
 def tests(selection, backbone):
-    words = [sys.executable, "-m", "pytest", "-q", "--tb=no", "-rf", "-m", "cuda", "-k", selection]
-    lines = subprocess.run(words, cwd=REPOSITORY, capture_output=True, text=True).stdout.splitlines()
+    words = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-rf", "-m", "cuda", "-k", selection]
+    words += ["--numprocesses", "auto", "--maxprocesses", "6"]
+    lines = subprocess.run(words, cwd=REPOSITORY, stdout=subprocess.PIPE, text=True).stdout.splitlines()
+    print(*lines, sep="\n", file=sys.stderr)
     return "; ".join([lines[-1], *(line.split()[1].rpartition("::")[2] for line in lines if line.startswith("FAILED"))])
 
 
@@ -98,6 +103,8 @@ def outcome(name, backbone, limit):
             for each in [*psutil.Process(process.pid).children(recursive=True), process]:
                 each.kill()
             return "out of time"
+    with LOG.open("a") as log:
+        print(f"## {name}", errors, sep="\n", file=log)
     return f"FAILED: {errors.strip().splitlines()[-1:]}" if process.returncode else out.splitlines()[-1]
 
 
@@ -109,6 +116,7 @@ def main():
     if args.one:
         return print(CHECKS[args.one[0]](args.one[1]))
     deadline = time.monotonic() + 60 * args.minutes - 20
+    write_atomically(LOG, "")
     card = torch.cuda.get_device_name() if DEVICE.type == "cuda" else "CPU"
     print(f"| Check | {card}, torch {torch.__version__} |\n|---|---|", flush=True)
     with tempfile.TemporaryDirectory() as folder:
