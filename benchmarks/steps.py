@@ -3,6 +3,7 @@
 usage: THP_MEM_ALLOC_ENABLE=1 python benchmarks/steps.py [CASE ...] [--classes N] [--no-plain]
 
 Without that variable the plain model, whose tensors are large, may spend most of its time on a CPU in page faults.
+`plot` alone loads real weights, RN50's.
 """
 
 import argparse
@@ -49,7 +50,7 @@ class Side:
         self.classes = PlainClasses(plain, model.method, listed) if plain else model.bind(listed)
         self.images = partial(plain_images, plain, model.method) if plain else model.images
         self.optimization = Optimization(model.method, DEVICE, model.encoder.dtype)
-        for epoch in range(model.cfg.OPTIM.MAX_EPOCH):  # the last epoch has the most to carry
+        for epoch in range(model.epochs):  # the last epoch has the most to carry
             model.start_epoch(epoch)
         self.epoch = epoch
         self.optimization.start_epoch(epoch)
@@ -58,10 +59,18 @@ class Side:
         if trainer not in ("CoOp", "CoCoOp", "MaPLe", "MultiModalAdapter"):
             assert self.classes.anchors is not None
 
-    def update(self, images, labels, plan=None):
+    def draw(self):
+        """The labels and the plan of an epoch's first step."""
+        labels = [label for label in range(len(self.classes)) for _ in range(16)]
+        draw = self.method.draws(self.epoch, labels, random.Random(0))[0]
+        return self.classes.indices([labels[i] for i in draw.indices]), uploaded(draw.plan, DEVICE)
+
+    def update(self, images, labels, plan):
         with self.autocast:
-            losses = self.method(Batch(images(), labels, self.classes, plan)).losses
+            batch = Batch(images(), labels, self.classes, plan)
+            losses = self.method(batch).losses
         self.optimization.step(losses)
+        self.method.after_update(batch, self.optimization)
 
 
 def pixels(count):
@@ -78,16 +87,13 @@ def text(side, batch):
 
 
 def step(side, batch):
-    inputs, labels = pixels(batch), torch.randint(len(side.classes), (batch,), device=DEVICE)
-    return partial(side.update, partial(side.images, inputs, training=True), labels)
+    return partial(side.update, partial(side.images, pixels(batch), training=True), *side.draw())
 
 
 def task(side, batch):
-    labels = [label for label in range(len(side.classes)) for _ in range(16)]
-    draw = side.method.draws(side.epoch, labels, random.Random(0))[0]
-    features = F.normalize(torch.randn(len(draw.indices), 512, device=DEVICE), dim=-1)
-    plan = uploaded(draw.plan, DEVICE)
-    return partial(side.update, lambda: Images(features), side.classes.indices([labels[i] for i in draw.indices]), plan)
+    labels, plan = side.draw()
+    features = F.normalize(torch.randn(len(labels), 512, device=DEVICE), dim=-1)
+    return partial(side.update, lambda: Images(features), labels, plan)
 
 
 def evaluation(side, batch, batches=2):
@@ -128,6 +134,11 @@ CASES = {
     "cocoop": (step, "CoCoOp", 500, 1, [], False),
     **{n.lower(): (step, n, 500, 32, [], False) for n in ("ProGrad", "MaPLe", "PromptSRC", "TCP", "MMRL")},
     "mma": (step, "MultiModalAdapter", 500, 32, [], False),
+    "plot": (step, "PLOT", 500, 128, ["MODEL.BACKBONE.NAME", "RN50"], False),
+    **{n.lower(): (step, n, 500, 32, [], False) for n in ("PLOTPP", "LASP", "ProVP", "MMRLpp", "CLIPLoRA")},
+    "twostage": (step, "TwoStage", 500, 32, [], False),  # its first stage
+    "metaprompt": (step, "MetaPrompt", 500, 16, [], False),
+    **{n.lower(): (step, n, 500, 4, [], False) for n in ("ProDA", "SkipTuning")},
 }
 
 
@@ -152,6 +163,7 @@ def main():
         for case in args.cases:
             work, trainer, count, batch, opts, compared = CASES[case]
             count, figures = args.classes or count, []
+            opts = [*opts, "DATALOADER.TRAIN_X.BATCH_SIZE", str(batch)] if work is step else opts
             for model in [None, plain.to(DEVICE)] if compared and not args.no_plain else [None]:
                 run = work(Side(backbone, model, trainer, count, opts), batch)
                 if not model:

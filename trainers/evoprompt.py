@@ -194,7 +194,7 @@ class EvoPrompt(Method):
             f"{self.key('RANKS')} needs ranks of 1 or more, and RANK_EPOCHS (or RANK_SHARES) one rising epoch for "
             f"each rank after the first. They are {opt.RANKS} and {self.drops}.",
         )
-        self.needs_frozen_images = bool(opt.KCL_WEIGHT)
+        self.kcl_weight, self.needs_frozen_images = opt.KCL_WEIGHT, bool(opt.KCL_WEIGHT)
         source = Isolated if opt.PROJECTOR == "none" else Projector
         self.embedding = nn.Parameter(random_vectors(opt.N_CTX, opt.DIM)) if source is Projector else None
         self.text = source(opt, clip.text.depth - opt.FIRST_LAYER + 1, clip.text.width)
@@ -216,9 +216,9 @@ class EvoPrompt(Method):
         """Eq. 14."""
         losses, image = super().losses(batch, text, logits), batch.images.features
         losses["fgr"] = self.opt.FGR_WEIGHT * geometric_loss(image, text.index_select(0, batch.labels))
-        if self.opt.KCL_WEIGHT:  # Eq. 13
+        if self.kcl_weight:  # Eq. 13
             constancy = drift(image, batch.images.frozen) + drift(text, batch.classes.anchors)
-            losses["kcl"] = self.opt.KCL_WEIGHT * constancy / 2
+            losses["kcl"] = self.kcl_weight * constancy / 2
         return losses
 
     def start_epoch(self, epoch: int) -> None:
