@@ -32,3 +32,10 @@ def test_a_compiled_run_is_the_plain_one_in_few_graphs(runs, graphs, name, optio
     assert 1 <= len(graphs) <= most
     torch.testing.assert_close(weights(compiled), weights(plain), rtol=1e-3, atol=1e-5)
     assert result(compiled)["history"][-1] == pytest.approx(result(plain)["history"][-1], rel=1e-4)
+
+
+def test_steps_that_are_replayed_to_fit_the_memory_run_as_written(runs, graphs):
+    options = {"OPTIM.NAME": "sgd", "OUTER_OPTIM": "sgd", "TRAIN.MEMORY_GB": 0.001}
+    plain, compiled = (runs.train("MMTP", str(on), options | {"TRAIN.COMPILE": on}) for on in (False, True))
+    assert not graphs
+    torch.testing.assert_close(weights(compiled), weights(plain), rtol=1e-3, atol=1e-5)

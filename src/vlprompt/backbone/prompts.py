@@ -128,7 +128,7 @@ class Prompts:
             },
         )
 
-    def select(self, rows: Rows, groups: slice = EVERY) -> Prompts:
+    def select(self, rows: Rows, groups: slice) -> Prompts:
         """The prompts of some rows and groups."""
 
         def of_rows(vectors: Tensor) -> Tensor:

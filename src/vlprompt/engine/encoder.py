@@ -50,6 +50,10 @@ class Encoder:
             self.budget = GPU_MEMORY_SHARE * memory / int(os.environ.get(SHARED_BY, 1))
         # A CPU loses nothing by looking at which classes were chosen, and then wastes no room on them.
         self.fixed_shapes = self.device.type == "cuda" or cfg.TRAIN.COMPILE
+        self.replays = 0
+
+    def _count_replay(self) -> None:
+        self.replays += 1
 
     def texts(
         self,
@@ -74,7 +78,7 @@ class Encoder:
             with self._kernels(second_order):
                 return {"raw": tower(stream, prompts, self._dtype(second_order))}
 
-        groups, budget = prompts.groups or 1, Budget(self.budget)
+        groups, budget = prompts.groups or 1, Budget(self.budget, self._count_replay)
         at_once = min(groups, max(1, limit // max(chunk.tokens for chunk in chunks))) if tower.causal else 1
 
         def of_groups(some: slice) -> Tensor:
@@ -114,7 +118,7 @@ class Encoder:
             return joined([self.clip.image.upper(x, depth, Prompts(), self.dtype)["raw"] for x, depth in lowers])
 
     def _prompted(self, inputs: Inputs, prompts: Prompts, with_frozen: bool, second_order: bool) -> dict[str, Tensor]:
-        tower, dtype, budget = self.clip.image, self._dtype(second_order), Budget(self.budget)
+        tower, dtype, budget = self.clip.image, self._dtype(second_order), Budget(self.budget, self._count_replay)
         depth = tower.frozen_depth(prompts)
         token_bytes = self._token_bytes(tower.width, tower.depth - depth, second_order)
         contexts = [prompts.context] if prompts.context is None or not prompts.groups else prompts.context.unbind()
@@ -131,7 +135,7 @@ class Encoder:
             frozen += [run(x, start, Prompts())["raw"]] if with_frozen else []
             size = 0 if self.chunk_tokens is None else x.shape[0] * tower.tokens * token_bytes
             for outputs, context in zip(by_group, contexts):
-                own = replace(prompts, context=context).select(rows)
+                own = replace(prompts, context=context).select(rows, EVERY)
                 if x.requires_grad:  # the method has made the pixels, and a replay would not reach back to it
                     outputs.append(run(x, start, own))
                 else:

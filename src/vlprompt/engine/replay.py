@@ -22,13 +22,14 @@ from vlprompt.engine.devices import seeded
 class Budget:
     """Keeps the graphs of a pass's pieces while they fit so many bytes, and replays the others."""
 
-    def __init__(self, room: float) -> None:
-        self._room = room
+    def __init__(self, room: float, on_replay: Callable[[], None]) -> None:
+        self._room, self._on_replay = room, on_replay
 
     def run(self, tower: Callable[[Prompts], Outputs], prompts: Prompts, size: int) -> Outputs:
         self._room -= size
         if self._room >= 0 or not torch.is_grad_enabled() or not any(t.requires_grad for t in prompts.tensors()):
             return tower(prompts)
+        self._on_replay()
         return dict(_replayed(tower, prompts))
 
 

@@ -32,7 +32,7 @@ class Step:
         self._model = model
         self.optimization = Optimization(model.method, model.device, model.encoder.dtype)
         self._compiled: Callable[..., tuple[Images, Losses, Figures]] | None = None
-        self._warm: set[object] = set()
+        self._traceable: dict[object, bool] = {}  # by the kind of step
         if model.cfg.TRAIN.COMPILE:
             model.clip.prepare(model.encoder.dtype)
             mode = "reduce-overhead" if model.device.type == "cuda" else None  # CUDA graphs
@@ -43,7 +43,7 @@ class Step:
         self._model.start_epoch(epoch)
         self.optimization.start_epoch(epoch)
         if before != ([*map(id, self.optimization.trainable)], self.optimization.optimizer):
-            self._warm.clear()
+            self._traceable.clear()
 
     def _forward(self, inputs: Inputs, labels: Tensor, classes: Classes, plan: Any) -> tuple[Images, Losses, Figures]:
         images = self._model.images(inputs, training=True)
@@ -64,12 +64,12 @@ class Step:
             for parameter, gradient in zip(optimization.trainable, held):
                 parameter.grad = None if gradient is None else gradient.clone()
             # The first step of a kind runs as it is written, and leaves the texts and masks that later ones reuse.
-            kind = type(fed.plan), encoder.budget
-            forward = self._compiled if self._compiled and kind in self._warm else self._forward
-            self._warm.add(kind)
+            kind, replays = (type(fed.plan), encoder.budget), encoder.replays
+            forward = self._compiled if self._compiled and self._traceable.get(kind) else self._forward
             if forward is self._compiled:
                 torch.compiler.cudagraph_mark_step_begin()
             images, losses, figures = forward(fed.inputs, fed.labels, classes, fed.plan)
+            self._traceable.setdefault(kind, encoder.replays == replays)
             optimization.backward(losses)
             return Batch(images, fed.labels, classes, fed.plan), figures
 
