@@ -11,6 +11,7 @@ from support import ALL_METHODS, Killed, refused, result
 
 import vlprompt
 from vlprompt.backbone import clip
+from vlprompt.data.cache import cache_folder
 from vlprompt.engine import devices, encoder
 from vlprompt.engine.step import Step
 from vlprompt.sweeps import gpus
@@ -164,3 +165,8 @@ def test_small_jobs_share_a_card_as_far_as_it_and_the_host_allow(monkeypatch, fr
     monkeypatch.setattr(gpus.os, "sched_getaffinity", lambda process: range(cores), raising=False)
     monkeypatch.setattr(gpus, "HOST_GB", 0.001)
     assert gpus.jobs_per_gpu(["0"]) == jobs
+
+
+def test_a_gpu_keeps_features_on_disk_and_no_blocks(runs, card):
+    runs.train("EvoPrompt", options={"OPTIM.MAX_EPOCH": 2, "DATASET.NUM_SHOTS": 2})
+    assert {path.parent.name for path in cache_folder().rglob("*.f32")} - {"contents"} == {"features"}

@@ -60,7 +60,8 @@ class Stores:
 
     def lowers(self, images: ImageSet, views: Views, depth: int, with_frozen: bool, sets: int = 1) -> Iterator[Inputs]:
         """Batch by batch. The run needs so many `sets` of views: if they would push each other out, none is written."""
-        worthwhile = sets * self.lower_bytes(images) <= self._blocks.capacity * 0.9
+        fits = sets * self.lower_bytes(images) <= self._blocks.capacity * 0.9
+        worthwhile = fits and self._model.device.type == "cpu"  # a GPU computes them faster than a disk returns them
         shards = [(digest(self._tower, views.key, name), batched(shard, BATCH)) for name, shard in images.shards]
         batches = {digest(key, depth, index): batch for key, parts in shards for index, batch in enumerate(parts)}
         missing = {key: batch for key, batch in batches.items() if not self._blocks.has(key)}
