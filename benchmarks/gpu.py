@@ -89,6 +89,9 @@ CHECKS = {
     "EvoPrompt, 50 classes, batch 4, compiled": partial(
         training, trainer="EvoPrompt", count=50, batch=4, compiled=True
     ),
+    "EvoPrompt, 500 classes, batch 32, compiled": partial(
+        training, trainer="EvoPrompt", count=500, batch=32, compiled=True
+    ),
     "MMTP's task, 50 classes, compiled": partial(training, trainer="MMTP", count=50, batch=128, compiled=True),
 }
 
