@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-SAMPLES = 61  # of a matrix. `tensor.data` hides an edit from torch's own counter, so values are compared too
+SAMPLES = 61  # rows of a matrix. `tensor.data` hides an edit from torch's own counter, so values are compared too
 
 
 class Guard:
@@ -24,9 +24,9 @@ class Guard:
         values = defaultdict(list)
         for tensor in self._tensors:
             part = tensor.detach()
-            if part.dim() > 1:
-                part = part[:: max(1, len(part) // SAMPLES)].reshape(-1)
-                part = part[:: max(1, len(part) // SAMPLES) | 1]
+            if part.dim() > 1:  # a larger copy would wake torch's threads, which is slow on a busy machine
+                steps = [len(part) // SAMPLES, *(size // 2 for size in part.shape[1:])]
+                part = part[tuple(slice(None, None, max(1, step)) for step in steps)]
             values[part.device, part.dtype].append(part.reshape(-1))
         return [(t._version, t.requires_grad) for t in self._tensors], [torch.cat(parts) for parts in values.values()]
 
