@@ -9,11 +9,10 @@ import numpy as np
 import pytest
 import torch
 import trees
-from conftest import random_clip
 from PIL import Image
 from plain import PlainClip
 from safetensors.torch import save_file
-from support import assert_same_function, refused, result
+from support import REPOSITORY, assert_same_function, refused, result
 from test_runs import Trap
 from test_towers import make_encoder
 
@@ -30,21 +29,18 @@ SIGLIP = "hf-hub:timm/ViT-B-16-SigLIP"
 SHALLOW = {"EvoPrompt": {"FIRST_LAYER": 2}, "MMTP": {"META_EPOCHS": 1, "TASKS": 1}}
 
 
-@pytest.mark.filterwarnings("ignore")
-def test_a_half_precision_torchscript_file_is_the_same_backbone(runs, tmp_path):
-    """As OpenAI ships it, with three numbers beside the weights."""
+def test_a_torchscript_file_is_a_backbone(runs):
+    """As OpenAI ships it: traced by torch 1.7.1, mostly in float16, with three numbers beside the weights.
 
-    class Archive(torch.nn.Module):
-        def forward(self, x):
-            return x
-
-    archive = Archive()
-    archive.__dict__.update({key: value for key, value in vars(random_clip(0).half()).items() if key[0] == "_"})
-    for name, value in (("input_resolution", 32), ("context_length", 77), ("vocab_size", 49408)):
-        archive.register_buffer(name, torch.tensor(value))
-    torch.jit.trace(archive, torch.ones(1)).save(tmp_path / "ViT-B-16.pt")
-    run = runs.train("EvoPrompt")
-    assert result(runs.evaluate("EvoPrompt", run, options={"MODEL.BACKBONE.NAME": tmp_path / "ViT-B-16.pt"}))["total"]
+    This one has two narrow blocks and a transposed matrix. Its values follow a rule, so that it compresses.
+    """
+    path = REPOSITORY / "tests/data/torchscript.pt"
+    tensors = load_weights(str(path)).tensors
+    assert [int(tensors.pop(name)) for name in ("input_resolution", "context_length", "vocab_size")] == [32, 77, 49408]
+    assert tensors.keys() == PlainClip(text=(64, 2), image=(64, 2), patch=8, side=32, dim=24).state_dict().keys()
+    for name, tensor in tensors.items():
+        assert torch.equal(tensor.flatten().float(), (torch.arange(tensor.numel()) + len(name)) % 7 / 8 - 0.375)
+    assert result(runs.train("CoOp", options={"MODEL.BACKBONE.NAME": path}))["total"] == 12
 
 
 @pytest.mark.slow

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from vlprompt import pickles
+from vlprompt.backbone import torchscript
 from vlprompt.errors import Refusal, require
 
 CONTAINERS = ("state_dict", "model_state_dict", "model")
@@ -70,9 +70,7 @@ def _read(path: Path) -> dict[str, Tensor]:
         if path.suffix == ".safetensors":
             state: Any = load_file(path)
         elif pickles.is_torchscript(path):
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # TorchScript is deprecated, but it is what OpenAI ships
-                state = torch.jit.load(path, map_location="cpu").state_dict()
+            state = torchscript.read_tensors(path)
         else:
             state = pickles.load_torch_file(path)
         state = next((state[name] for name in CONTAINERS if isinstance(state.get(name), dict)), state)

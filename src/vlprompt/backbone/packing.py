@@ -55,7 +55,7 @@ class Bins:
     def __init__(self, lengths: Ints, device: torch.device) -> None:
         self.lengths, self.device, total = lengths, device, int(lengths.sum())
         few = total <= ONE_BIN_TOKENS.get(device.type, 0)
-        self.count = 1 if few else math.ceil(total / max(BIN_TOKENS, lengths.max()))
+        self.count = 1 if few else math.ceil(total / max(BIN_TOKENS, int(lengths.max())))
         self.starts, self.size = fill_bins(lengths, self.count)
         self.tokens, self.shortest = self.count * self.size, int(lengths.min())
         rows = np.repeat(np.arange(len(lengths)), lengths)
