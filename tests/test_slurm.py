@@ -2,6 +2,8 @@
 
 import signal
 import subprocess
+import threading
+import time
 from types import SimpleNamespace
 
 import filelock
@@ -96,3 +98,22 @@ def test_jobs_beyond_a_submit_limit_follow_as_others_end(tmp_path, monkeypatch):
     jobs = [Job(str(n), [SimpleNamespace(output=n)], tmp_path, None) for n in range(7)]
     assert [*cluster.run_on_slurm(jobs, SimpleNamespace(folder=tmp_path, map_array=map_array))] == jobs
     assert sizes[0] == 3
+
+
+def test_ctrl_c_during_a_submission_cancels_its_jobs(monkeypatch, tmp_path):
+    def submit(jobs, executor, can_wait):
+        time.sleep(0.1)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.1)
+        return {"7": jobs[0]}
+
+    commands = []
+    monkeypatch.setattr(cluster, "_queued", set)
+    monkeypatch.setattr(cluster, "_note", lambda job, executor: tmp_path / "none")
+    monkeypatch.setattr(cluster, "_submit", submit)
+    monkeypatch.setattr(cluster.subprocess, "run", lambda words, check: commands.append(words))
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        list(cluster.run_on_slurm(["job"], None))
+    signal.signal(signal.SIGINT, before)
+    assert commands == [["scancel", "7"]]

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -114,11 +115,17 @@ def run_on_slurm(jobs: Sequence[Job], executor: Any) -> Iterator[Job]:
     noted = ((_note(job, executor), job) for job in jobs)
     running = {number: job for path, job in noted if path.is_file() and (number := path.read_text()) in queued}
     held, room = [job for job in jobs if job not in running.values()], True
+
+    def submit() -> int:
+        running.update(submitted := _submit(held, executor, can_wait=bool(running or queued)))
+        return len(submitted)
+
     try:
         while running or held:
             while held and room:
-                submitted = _submit(held, executor, can_wait=bool(running or queued))
-                running, held, room = running | submitted, held[len(submitted) :], bool(submitted)
+                with ThreadPoolExecutor(1) as pool:  # Ctrl-C waits for it, so that these jobs too are cancelled
+                    count = pool.submit(submit).result()
+                held, room = held[count:], bool(count)
             time.sleep(POLL_SECONDS)
             if (now := _queued()) is not None:
                 room, queued = bool((queued | running.keys()) - now), now
