@@ -31,8 +31,9 @@ def logistic(features: Tensor, labels: Tensor, c: float, balanced: bool = False)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")  # as it is with one shot
-        model = LogisticRegression(C=c, max_iter=1000, class_weight="balanced" if balanced else None)
-        model.fit(features.cpu().double().numpy(), labels.cpu().numpy())
+        model = LogisticRegression(max_iter=1000, class_weight="balanced" if balanced else None)
+        # C weighs the samples against the penalty. As an argument, its name differs between scikit-learn's releases.
+        model.fit(features.cpu().double().numpy(), labels.cpu().numpy(), sample_weight=[c] * len(labels))
     weight, bias = (torch.from_numpy(array).to(features) for array in (model.coef_, model.intercept_))
     return (F.pad(weight, (0, 0, 1, 0)), F.pad(bias, (1, 0))) if len(weight) == 1 else (weight, bias)
 
