@@ -13,7 +13,7 @@ from vlprompt.data.dataset import Options
 from vlprompt.data.registry import datasets, find_dataset
 from vlprompt.engine import command
 from vlprompt.errors import exit_on_refusal, require
-from vlprompt.files import use_utf8, user_path
+from vlprompt.files import prepare_console, user_path
 from vlprompt.sweeps import arguments
 
 if TYPE_CHECKING:
@@ -194,7 +194,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    use_utf8()
+    prepare_console()
     args = build_parser().parse_args(argv)
     try:
         with exit_on_refusal(), plugins.users_tracebacks():

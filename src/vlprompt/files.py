@@ -7,6 +7,7 @@ import io
 import json
 import os
 import sys
+import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,8 +23,11 @@ def user_path(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.abspath(os.path.expanduser(path)))
 
 
-def use_utf8() -> None:
+def prepare_console() -> None:
     """Print any class or file name, whatever the system's code page. A name's odd bytes come out as they were."""
+    from tqdm import tqdm
+
+    tqdm.set_lock(threading.RLock())  # its own starts a process, and leaves a semaphore behind if we are killed
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="surrogateescape")

@@ -14,7 +14,7 @@ import threading
 from vlprompt import plugins
 from vlprompt.engine import command
 from vlprompt.errors import exit_on_refusal, require
-from vlprompt.files import digest, use_utf8
+from vlprompt.files import digest, prepare_console
 from vlprompt.runs.folder import RunFolder, locked
 from vlprompt.sweeps import hosts
 from vlprompt.sweeps.jobs import Job
@@ -24,7 +24,7 @@ DONE = b"vlprompt job ended\n"
 
 def run_job(job: Job) -> None:
     """Do the steps that are not done, with all output going to the job's log. A failure ends the process."""
-    use_utf8()
+    prepare_console()
     job.log.parent.mkdir(parents=True, exist_ok=True)
     with job.log.open("ab") as log:
         for stream in (sys.stdout, sys.stderr):
