@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
 # Installs vlprompt if need be, and tunes real CLIP on handwritten digits.
 # shellcheck source=scripts/setup.sh
-source "$(dirname "${BASH_SOURCE[0]}")/setup.sh" test
+source "$(dirname "${BASH_SOURCE[0]}")/setup.sh" ""
 exec vlprompt demo "$@"

@@ -4,7 +4,8 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 venv=${VLPROMPT_VENV:-$PWD/.venv}
-[ -x "$venv/bin/pip" ] || "${PYTHON:-python3}" -m venv "$venv"
+python=${PYTHON:-$(command -v "python$(cat .python-version)" || echo python3)}
+[ -x "$venv/bin/pip" ] || "$python" -m venv "$venv"
 export PATH=$venv/bin:$PATH
 
 # Install again only when the checkout, its requirements or the extras have changed.
