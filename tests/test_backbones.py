@@ -29,7 +29,7 @@ SIGLIP = "hf-hub:timm/ViT-B-16-SigLIP"
 SHALLOW = {"EvoPrompt": {"FIRST_LAYER": 2}, "MMTP": {"META_EPOCHS": 1, "TASKS": 1}}
 
 
-def test_a_torchscript_file_is_a_backbone(runs):
+def test_a_half_precision_torchscript_file_is_the_same_backbone(runs, tmp_path):
     """As OpenAI ships it: traced by torch 1.7.1, mostly in float16, with three numbers beside the weights.
 
     This one has two narrow blocks and a transposed matrix. Its values follow a rule, so that it compresses.
@@ -40,7 +40,9 @@ def test_a_torchscript_file_is_a_backbone(runs):
     assert tensors.keys() == PlainClip(text=(64, 2), image=(64, 2), patch=8, side=32, dim=24).state_dict().keys()
     for name, tensor in tensors.items():
         assert torch.equal(tensor.flatten().float(), (torch.arange(tensor.numel()) + len(name)) % 7 / 8 - 0.375)
-    assert result(runs.train("CoOp", options={"MODEL.BACKBONE.NAME": path}))["total"] == 12
+    save_file({name: t.float().contiguous() for name, t in tensors.items()}, full := tmp_path / "full.safetensors")
+    run = runs.train("EvoPrompt", options={"MODEL.BACKBONE.NAME": full})
+    assert result(runs.evaluate("EvoPrompt", run, options={"MODEL.BACKBONE.NAME": path}))["total"] == 12
 
 
 @pytest.mark.slow
