@@ -41,6 +41,7 @@ def _environment(request, tmp_path_factory, monkeypatch):
     """A cache of the test's own, and the CPU unless the test is about a GPU."""
     monkeypatch.setenv("VLPROMPT_CACHE", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)  # many containers set it, and it hides a missing flush
     if "cuda" not in request.keywords:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
         monkeypatch.setattr(torch.cuda, "is_available", lambda: False)

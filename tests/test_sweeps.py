@@ -139,6 +139,28 @@ def test_a_failed_job_stops_no_other_and_is_retried_alone(runs, tmp_path, capsys
     assert all(path.stat().st_mtime_ns == time for path, time in done.items())
 
 
+def test_a_failed_job_that_is_slow_to_say_why_is_heard_and_its_log_is_in_order(runs, plugin, capsys):
+    code = """
+        import sys, time, types
+        from vlprompt import register
+        from vlprompt.errors import Refusal
+        from vlprompt.trainers.coop import CoOp
+
+        @register
+        class Failing(CoOp):
+            def logits(self, image, text):
+                print("the last step")
+                slowly = lambda text: time.sleep(0.3) or sys.__stderr__.write(text)
+                sys.stderr = types.SimpleNamespace(write=slowly, flush=sys.__stderr__.flush)
+                raise Refusal("the cause")
+    """
+    flags = ["--datasets", "eurosat", "--include", plugin(code)]
+    assert main(["run", "base2new", *arguments(runs, *flags, trainers=["Failing"])]) == 1
+    errors = capsys.readouterr().err
+    assert "seed1: vlprompt: the cause" in errors
+    assert Path(errors.split("log: ")[1].strip()).read_text().endswith("the last step\nvlprompt: the cause\n")
+
+
 @pytest.mark.usefixtures("sweep")
 def test_own_images_own_recipes_and_other_overrides(runs, tmp_path):
     main(["configs", str(tmp_path)])

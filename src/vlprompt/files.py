@@ -30,7 +30,7 @@ def prepare_console() -> None:
     tqdm.set_lock(threading.RLock())  # its own starts a process, and leaves a semaphore behind if we are killed
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors="surrogateescape")
+            stream.reconfigure(encoding="utf-8", errors="surrogateescape", line_buffering=True)
 
 
 def read_text(path: Path) -> str:

@@ -51,7 +51,8 @@ def run_job(job: Job) -> None:
 
 def serve() -> None:
     """Read pickled jobs from stdin, and answer each with a line on stdout."""
-    answers, jobs = os.fdopen(os.dup(1), "wb", buffering=0), queue.SimpleQueue[Job]()
+    # Only the end of the process may close `answers`: the sweep then kills us, which would cut off an error message.
+    answers, jobs = os.dup(1), queue.SimpleQueue[Job]()
     requests = os.fdopen(os.dup(0), "rb")
     # On Windows, a library that is being loaded hangs while a thread waits on stdin. NumPy is loaded by now.
     with open(os.devnull, "rb") as nothing:
@@ -69,7 +70,7 @@ def serve() -> None:
     threading.Thread(target=listen, daemon=True).start()
     while True:
         run_job(jobs.get())
-        answers.write(DONE)
+        os.write(answers, DONE)
 
 
 if __name__ == "__main__":
