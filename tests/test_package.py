@@ -3,6 +3,8 @@
 import os
 import re
 import shutil
+import subprocess
+import sys
 import zipfile
 
 import pytest
@@ -87,6 +89,15 @@ def test_the_demo_prints_its_table(backbone, capsys):
     assert [row[0] for row in rows] == ["ZeroshotCLIP", "EvoPrompt", "MMTP"]
     for _, base, new, hm, _ in rows:
         assert float(hm) == pytest.approx(2 / (1 / float(base) + 1 / float(new)), abs=0.1)
+
+
+def test_a_command_whose_reader_has_left_ends_quietly():
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as pipe:
+        words = [sys.executable, "-m", "vlprompt", "report", REPOSITORY / "results"]
+        done = subprocess.run(words, stdout=pipe, stderr=subprocess.PIPE)
+    assert (done.returncode, done.stderr) == (141, b"")
 
 
 def test_the_docs_links_lead_somewhere():

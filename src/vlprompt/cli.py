@@ -12,7 +12,7 @@ from vlprompt import __version__, plugins
 from vlprompt.data.dataset import Options
 from vlprompt.data.registry import datasets, find_dataset
 from vlprompt.engine import command
-from vlprompt.errors import exit_on_refusal, require
+from vlprompt.errors import exit_on_refusal, exit_when_unread, require
 from vlprompt.files import prepare_console, user_path
 from vlprompt.sweeps import arguments
 
@@ -197,7 +197,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     prepare_console()
     args = build_parser().parse_args(argv)
     try:
-        with exit_on_refusal(), plugins.users_tracebacks():
+        with exit_on_refusal(), plugins.users_tracebacks(), exit_when_unread():
             return int(args.function(args))
     except KeyboardInterrupt:
         print("\nvlprompt: interrupted. The same command goes on from here.", file=sys.stderr)

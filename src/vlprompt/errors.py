@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import difflib
+import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -68,3 +70,13 @@ def exit_on_refusal() -> Iterator[None]:
         yield
     except (Refusal, OSError) as error:
         raise SystemExit(f"vlprompt: {error}") from None
+
+
+@contextmanager
+def exit_when_unread() -> Iterator[None]:
+    """End quietly, with a shell's status for SIGPIPE, when the output's reader has left, as `head` does."""
+    try:
+        yield
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
+        raise SystemExit(141) from None
