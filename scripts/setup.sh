@@ -8,10 +8,12 @@ python=${PYTHON:-$(command -v "python$(cat .python-version)" || echo python3)}
 [ -x "$venv/bin/pip" ] || "$python" -m venv "$venv"
 export PATH=$venv/bin:$PATH
 
-# Install again only when the checkout, its requirements or the extras have changed.
-wanted="$PWD ${1:-} $(cat pyproject.toml setup.py | cksum)"
-if ! grep -qxF "$wanted" "$venv/vlprompt-installed" 2>/dev/null; then
+# Install again only for other extras, or when the checkout or its requirements have changed.
+installed=$venv/vlprompt-installed
+checkout="$PWD $(cat pyproject.toml setup.py | cksum)"
+grep -qxF "$checkout" "$installed" 2>/dev/null || echo "$checkout" > "$installed"
+if ! grep -qxF "[${1:-}]" "$installed"; then
     echo "Installing vlprompt into $venv" >&2
     pip install --quiet --editable ".${1:+[$1]}"
-    echo "$wanted" > "$venv/vlprompt-installed"
+    echo "[${1:-}]" >> "$installed"
 fi
