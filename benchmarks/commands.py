@@ -86,6 +86,12 @@ def stored_views(work, args):
         train(f"KgCoOp on EuroSAT, INPUT.VIEWS {views}", args.eurosat, "eurosat", work / str(views), "KgCoOp", *words)
 
 
+def plus(work, args):
+    for trainer in ("EvoPrompt", "EvoPromptPlus"):
+        os.environ["VLPROMPT_CACHE"] = f"{work}/cache {trainer}"
+        train(f"{trainer} on EuroSAT", args.eurosat, "eurosat", work / trainer, trainer, *BASE, *UNTESTED, *args.opts)
+
+
 def blocks(work, args):
     """EvoPrompt's second training and evaluation read the blocks below its first prompt."""
     eurosat, words = (args.eurosat, "eurosat"), [*BASE, *args.opts]
@@ -154,7 +160,7 @@ def imagenet(work, args):
     timed("run --dry-run, 6 jobs", "run", "base2new", folder.parent, "--datasets", "imagenet", "--dry-run")
 
 
-ON_EUROSAT = training, evaluation, stored_views, blocks
+ON_EUROSAT = training, evaluation, stored_views, plus, blocks
 
 
 def main():
