@@ -279,8 +279,22 @@ def test_coops_checkpoint_predicts_given_its_trainer_and_backbone(runs, tmp_path
 def test_the_time_that_is_left_prices_each_stage(tmp_path, monkeypatch):
     clock = [0.0]
     monkeypatch.setattr(progress.time, "monotonic", lambda: clock[0])
-    shown = progress.Progress(tmp_path, print, 0, [1, 1, 50], 0, 1)
+    shown = progress.Progress(tmp_path, print, 0, [1, 1, 50], 0, 1, 0)
     shown.start_epoch(0, 1, lambda: 0.1)
     shown.step(lambda batch: clock.__setitem__(0, 2.0) or {"loss": torch.ones(())}, None)
     assert shown.seconds_left() == 2 * 51
+    shown.close()
+
+
+@pytest.mark.parametrize("views", [0, 2, 9])
+def test_the_time_that_is_left_counts_only_the_views_that_are_still_to_be_made(tmp_path, monkeypatch, views):
+    clock, foreseen = [0.0], set()
+    monkeypatch.setattr(progress.time, "monotonic", lambda: clock[0])
+    shown = progress.Progress(tmp_path, print, 0, [1] * 6, 0, 1, views)
+    for epoch in range(6):
+        shown.start_epoch(epoch, 1, lambda: 0.1)
+        clock[0] += 100 * (not views or epoch < views)
+        shown.step(lambda batch: clock.__setitem__(0, clock[0] + 1) or {"loss": torch.ones(())}, None)
+        foreseen.add(clock[0] + shown.seconds_left())
+    assert foreseen == set(clock)
     shown.close()

@@ -51,7 +51,9 @@ class Loop:
         cfg, method, shots = self._cfg, self.model.method, self._experiment.shots
         assert shots
         costs = [method.epoch_cost(epoch, len(shots)) for epoch in range(self.model.epochs)]
-        progress = Progress(self._folder.path, self._log, self.epoch, costs, self._steps, cfg.TRAIN.PRINT_FREQ)
+        progress = Progress(
+            self._folder.path, self._log, self.epoch, costs, self._steps, cfg.TRAIN.PRINT_FREQ, cfg.INPUT.VIEWS
+        )
         with closing(progress):
             for epoch in range(self.epoch, len(costs)):
                 self.epoch = epoch

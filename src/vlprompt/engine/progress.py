@@ -22,11 +22,18 @@ class Progress:
     """Figures stay on the device until a line is due, so that a step does not wait for the GPU."""
 
     def __init__(
-        self, folder: Path, log: Callable[[str], None], first: int, costs: Sequence[float], steps: int, every: int
+        self,
+        folder: Path,
+        log: Callable[[str], None],
+        first: int,
+        costs: Sequence[float],
+        steps: int,
+        every: int,
+        views: int,
     ) -> None:
-        """`costs` has each epoch's `Method.epoch_cost`."""
+        """`costs` has each epoch's `Method.epoch_cost`. `views` is INPUT.VIEWS."""
         self._log, self._costs, self._epochs, self._every = log, costs, len(costs), every
-        self.steps = steps
+        self.steps, self._first_reuse = steps, first + (views or len(costs))
         self._writer = SummaryWriter(str(folder / "tensorboard"), purge_step=steps + 1)
         layout = "{l_bar}{bar}| epoch {n:.1f}/{total} [{elapsed}{postfix}]"
         self._bar = tqdm(total=len(costs), initial=first, bar_format=layout, leave=False, disable=None)
@@ -70,11 +77,12 @@ class Progress:
         self._log(f"{self._place()} {means} lr {self._rate():.4e} eta {left}")
 
     def seconds_left(self) -> float:
-        """Steps are priced by their epochs' costs. Loading and saving take as long in every epoch."""
+        """Steps are priced by their epochs' costs. Loading takes as long in each epoch, until views are reused."""
         share, later = self._batch / self._batches, self._costs[self._epoch + 1 :]
         steps = self._stepping / share * (1 - share + sum(later) / self._costs[self._epoch])
         other = (time.monotonic() - self._began - self._stepping) / share if self._other is None else self._other
-        return steps + other * (1 - share + len(later))
+        end = self._epochs if self._epoch > self._first_reuse else min(self._first_reuse, self._epochs)
+        return steps + other * max(0, end - self._epoch - share)
 
     def _place(self) -> str:
         return f"epoch [{self._epoch + 1}/{self._epochs}] batch [{self._batch}/{self._batches}]"
