@@ -39,7 +39,7 @@ def demo(opts: Sequence[str]) -> None:
     print("Tuning CLIP ViT-B/32 on 16 images each of the digits 0 to 4 (base), and testing on 5 to 9 (new) too.")
     rows = []
     for name, shortened in SHORTENED.items():
-        print(f"{name} ...", flush=True)
+        print(f"{name} ...")
         began, accuracy = time.monotonic(), {}
         own = pairs_for(find_method(name), opts)
         with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()):

@@ -45,5 +45,5 @@ def check_all(names: Sequence[str], root: Path, options: Options, decode: bool, 
             if kind and not kind.own and not (root / kind.folder).exists():
                 state, text = "absent", f"no {root / kind.folder}. {kind.how_to_get()}"
         states.append(state)
-        print(f"{kind.key if kind else name:<16} {state:<7}", text.replace("\n", "\n" + " " * 25), flush=True)
+        print(f"{kind.key if kind else name:<16} {state:<7}", text.replace("\n", "\n" + " " * 25))
     return "ok" in states and "BROKEN" not in states and not (all_needed and "absent" in states)

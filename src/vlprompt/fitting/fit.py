@@ -95,7 +95,7 @@ def _encoded(pool: Pool, generator: random.Random, began: float, deadline: float
         return [samples[place] for place in evidence.in_turns([s.label for s in samples], generator)]
 
     own, test, names = in_turns("train", "val"), in_turns("test"), pool.task.classnames
-    print(f"Encoding {len(own) + len(test):,} images with {pool.reference.model.clip.name}", flush=True)
+    print(f"Encoding {len(own) + len(test):,} images with {pool.reference.model.clip.name}")
     until = deadline - (deadline - began) * min(0.25, len(test) / (len(own) + len(test)))
     usable = pool.encode(own[:MOST_IMAGES], lambda: time.monotonic() > until and len({*pool.labels}) == len(names))
     taken = len(pool.samples)
@@ -118,10 +118,10 @@ def _choose(
         print("No class has a second image to check a method on, so zero-shot CLIP is kept.")
         return next(families(pool, places, deadline)).candidates[0], torch.empty(0, len(pool.text)), []
     labels, tried = pool.labels_at([place for fold in folds for place in fold]), []
-    print(f"Comparing methods by {len(folds)}-fold cross-validation on {len(labels):,} images", flush=True)
+    print(f"Comparing methods by {len(folds)}-fold cross-validation on {len(labels):,} images")
     for family in families(pool, places, deadline):
         if (found := cross_validated(family, places, folds, deadline)) is None:
-            print(f"Not tried, as it does not fit the time or the backbone: {family.candidates[0].title}", flush=True)
+            print(f"Not tried, as it does not fit the time or the backbone: {family.candidates[0].title}")
             continue
         tried += [(each, scores, evidence.merit(scores, labels)) for each, scores in zip(family.candidates, found)]
     best, scores, _ = min(

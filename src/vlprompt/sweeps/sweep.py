@@ -54,9 +54,7 @@ class Sweep:
         """Returns those that failed, or None after a dry run."""
         args, entry, todo = self._args, self.planner.entry, [job for job in jobs if job.remaining()]
         print(f"{len(jobs)} jobs, {len(jobs) - len(todo)} of them finished. Logs: {self.planner.output / 'logs'}")
-        print(
-            *(f"{line}\n" for line in dict.fromkeys([*self._said, *self.preflight.skipped])), sep="", end="", flush=True
-        )
+        print(*(f"{line}\n" for line in dict.fromkeys([*self._said, *self.preflight.skipped])), sep="", end="")
         if args.dry_run:
             start = ["python", str(entry)] if entry else ["vlprompt", "train"]
             for job in todo:
@@ -80,7 +78,7 @@ def sweep(args: argparse.Namespace) -> int:
         return 0
     report = Report([step.output for job in jobs for step in job.steps if step.output.is_dir()])
     report.notes += planned.preflight.skipped
-    print(report.render("table"), flush=True)
+    print(report.render("table"))
     name_failures(failed)
     return 1 if failed else 0
 
@@ -92,7 +90,6 @@ def _follow(ended: Iterable[Job], total: int) -> list[Job]:
         failed += [job] if job.remaining() else []
         left = timedelta(seconds=round((time.monotonic() - began) * (total - count) / count))
         tqdm.write(f"[{count}/{total}] {'FAILED' if job in failed else 'done'} {job.name}; about {left} left")
-        sys.stdout.flush()
     return failed
 
 

@@ -25,6 +25,7 @@ DONE = b"vlprompt job ended\n"
 def run_job(job: Job) -> None:
     """Do the steps that are not done, with all output going to the job's log. A failure ends the process."""
     prepare_console()
+    os.environ["PYTHONUNBUFFERED"] = "1"  # for a host's process, whose last lines a crash would lose
     job.log.parent.mkdir(parents=True, exist_ok=True)
     with job.log.open("ab") as log:
         for stream in (sys.stdout, sys.stderr):
@@ -37,13 +38,12 @@ def run_job(job: Job) -> None:
                 print(f"The result of the earlier weights is now in {RunFolder(step.output).set_aside()}")
         for step in job.remaining():
             start = [sys.executable, str(job.entry)] if job.entry else ["vlprompt", "train"]
-            print("$", shlex.join([*start, *step.words]), flush=True)
+            print("$", shlex.join([*start, *step.words]))
             if job.entry:
                 if status := subprocess.call([*start, *step.words], cwd=job.entry.parent, stdin=subprocess.DEVNULL):
                     sys.exit(status)
             else:
                 command.run(command.parse(step.words))
-            sys.stdout.flush()
             require(step.has_result(), f"The run in {step.output} ended without a result.")
             if job.entry:
                 hosts.record_asked(step, job.entry)
