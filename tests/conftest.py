@@ -17,9 +17,12 @@ from safetensors.torch import save_file
 from support import TINY, Runs, Sweeps
 
 from vlprompt import plugins
+from vlprompt.backbone.clip import Clip
+from vlprompt.backbone.layers import Placement
+from vlprompt.backbone.sources import load_weights
 from vlprompt.config import recipes
 from vlprompt.data.registry import datasets
-from vlprompt.engine import registry
+from vlprompt.engine import model, registry
 from vlprompt.files import write_atomically
 from vlprompt.sweeps import local
 
@@ -77,6 +80,14 @@ def other_backbone(tmp_path_factory):
     path = tmp_path_factory.mktemp("clip") / "other.safetensors"
     save_file(random_clip(1).state_dict(), path)
     return str(path)
+
+
+@pytest.fixture
+def float64(monkeypatch):
+    """Models get their backbone in float64. The test converts the method and the pixels."""
+    place = Placement(torch.device("cpu"), torch.float64)
+    monkeypatch.setattr(model, "load_clip", lambda name, device: Clip(name, load_weights(name), place))
+    monkeypatch.setattr(model, "product_dtype", lambda device, setting: torch.float64)
 
 
 @pytest.fixture(scope="session")

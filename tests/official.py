@@ -30,6 +30,10 @@ def summary(name, gradient):
     return [gradient.norm().item(), (gradient * normal(f"probe {name}", gradient.shape)).sum().item()]
 
 
+def assert_scores(scores, expected):
+    torch.testing.assert_close(scores.float(), torch.tensor(expected), rtol=0, atol=1e-4)
+
+
 # The further inputs of official_steps.json
 
 OTHERS = ["bengal", "boxer", "english_setter", "maine_coon", "pug", "russian_blue", "shiba_inu"]

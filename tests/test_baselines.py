@@ -18,7 +18,8 @@ EXPECTED = json.loads((Path(__file__).parent / "data/official.json").read_text()
 
 @pytest.mark.real
 @pytest.mark.parametrize("name", EXPECTED)
-def test_scores_loss_and_gradients_are_the_official_ones(name, tmp_path):
+def test_scores_loss_and_gradients_are_the_official_ones(name, float64, tmp_path):
+    """In float32, some processors' kernels round the gradients of image prompts by more than the tolerance."""
     expected = EXPECTED[name]
     learned = {key: official.weight(key, shape) for key, (shape, *_) in expected["learned"].items()}
     state = learned | {key: torch.zeros(1) for key in expected["others"]}  # the official files also hold these
@@ -29,9 +30,9 @@ def test_scores_loss_and_gradients_are_the_official_ones(name, tmp_path):
     if "initial_norms" in expected:
         assert trainer.model.method.ctx.norm(dim=-1).tolist() == pytest.approx(expected["initial_norms"], abs=1e-5)
     trainer.load_model(tmp_path / "run")
-    method, pixels = trainer.model.method, official.pixels()
+    method, pixels = trainer.model.method.double(), official.pixels().double()
     assert method.checkpoint_folder == expected["folder"]
-    torch.testing.assert_close(trainer.model_inference(pixels), torch.tensor(expected["scores"]), rtol=0, atol=1e-4)
+    official.assert_scores(trainer.model_inference(pixels), expected["scores"])
 
     losses = method(Batch(trainer.model.images(pixels, True), torch.tensor(official.LABELS), trainer.classes)).losses
     method.backward(losses)
@@ -43,8 +44,7 @@ def test_scores_loss_and_gradients_are_the_official_ones(name, tmp_path):
 
     if "new_scores" in expected:
         trainer.classes.trained = False
-        new = torch.tensor(expected["new_scores"])
-        torch.testing.assert_close(trainer.model_inference(pixels), new, rtol=0, atol=1e-4)
+        official.assert_scores(trainer.model_inference(pixels), expected["new_scores"])
 
 
 @pytest.mark.parametrize(("other", "result"), [([-1.0, 1.0], [0.5, 0.5]), ([1.0, 1.0], [1.0, 0.0])])

@@ -13,11 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import vlprompt
 from vlprompt.backbone import tokens
-from vlprompt.backbone.clip import Clip
-from vlprompt.backbone.layers import Placement
 from vlprompt.backbone.prompts import Prompts
-from vlprompt.backbone.sources import load_weights
-from vlprompt.engine import model
 from vlprompt.engine.images import Images
 from vlprompt.engine.method import Batch
 
@@ -80,10 +76,7 @@ def test_loss_and_gradient_are_the_papers(runs, plain, epoch, options):
 @pytest.mark.parametrize(
     ("options", "exact"), [({}, True), ({"TRAIN.MEMORY_GB": 0.001}, True), ({"SECOND_ORDER": False}, False)]
 )
-def test_the_meta_gradient_passes_finite_differences(runs, monkeypatch, options, exact):
-    place = Placement(torch.device("cpu"), torch.float64)
-    monkeypatch.setattr(model, "load_clip", lambda name, device: Clip(name, load_weights(name), place))
-    monkeypatch.setattr(model, "product_dtype", lambda device, setting: torch.float64)
+def test_the_meta_gradient_passes_finite_differences(runs, float64, options, exact):
     trainer = runs.trainer("MMTP", options=ALL | options)
     method, batch = trainer.model.method.double(), batch_of(trainer, 2, torch.float64)
     start, direction = method.ctx.data, torch.randn_like(method.ctx)

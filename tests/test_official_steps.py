@@ -161,10 +161,6 @@ def assert_summaries(tensors, expected, tolerance):
         assert found[name] == pytest.approx([norm, along], abs=tolerance * norm), name
 
 
-def assert_scores(scores, expected):
-    torch.testing.assert_close(scores, torch.tensor(expected), rtol=0, atol=1e-4)
-
-
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
     paths = [str(tmp_path_factory.mktemp("clip") / "small.safetensors") for _ in range(2)]
@@ -187,9 +183,11 @@ def test_steps_are_the_official_ones(name, small):
         assert case.method.checkpoint_folder == expected["folder"]
     if "scores" in expected:
         case.model.start_epoch(CASES[name][1][0])
-        assert_scores(case.scores(), expected["scores"])
+        official.assert_scores(case.scores(), expected["scores"])
     if "new_scores" in expected:
-        assert_scores(case.scores(case.model.bind(replace(case.listed, dataset="other"))), expected["new_scores"])
+        official.assert_scores(
+            case.scores(case.model.bind(replace(case.listed, dataset="other"))), expected["new_scores"]
+        )
 
     passes, change, figures = case.train()
     assert [loss for loss, _ in passes] == pytest.approx(expected["losses"], abs=1e-4)
@@ -199,7 +197,7 @@ def test_steps_are_the_official_ones(name, small):
         assert_summaries(case.theirs(change, shapes), expected["change"], 1e-4 if case.name == "MetaPrompt" else 1e-2)
     assert figures == pytest.approx(expected.get("chosen", {}))
     if "end_scores" in expected:
-        assert_scores(case.scores(), expected["end_scores"])
+        official.assert_scores(case.scores(), expected["end_scores"])
     if "mixed_scores" in expected:
         mixed = case.model.bind(replace(case.listed, names=official.MIXED))
-        assert_scores(case.scores(mixed), expected["mixed_scores"])
+        official.assert_scores(case.scores(mixed), expected["mixed_scores"])
