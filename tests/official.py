@@ -31,7 +31,7 @@ def summary(name, gradient):
 
 
 def assert_scores(scores, expected):
-    torch.testing.assert_close(scores.float(), torch.tensor(expected), rtol=0, atol=1e-4)
+    torch.testing.assert_close(scores, torch.tensor(expected), rtol=0, atol=1e-4)
 
 
 # The further inputs of official_steps.json

@@ -32,7 +32,7 @@ def test_scores_loss_and_gradients_are_the_official_ones(name, float64, tmp_path
     trainer.load_model(tmp_path / "run")
     method, pixels = trainer.model.method.double(), official.pixels().double()
     assert method.checkpoint_folder == expected["folder"]
-    official.assert_scores(trainer.model_inference(pixels), expected["scores"])
+    official.assert_scores(trainer.model_inference(pixels).float(), expected["scores"])
 
     losses = method(Batch(trainer.model.images(pixels, True), torch.tensor(official.LABELS), trainer.classes)).losses
     method.backward(losses)
@@ -44,7 +44,7 @@ def test_scores_loss_and_gradients_are_the_official_ones(name, float64, tmp_path
 
     if "new_scores" in expected:
         trainer.classes.trained = False
-        official.assert_scores(trainer.model_inference(pixels), expected["new_scores"])
+        official.assert_scores(trainer.model_inference(pixels).float(), expected["new_scores"])
 
 
 @pytest.mark.parametrize(("other", "result"), [([-1.0, 1.0], [0.5, 0.5]), ([1.0, 1.0], [1.0, 0.0])])

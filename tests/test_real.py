@@ -49,7 +49,7 @@ def test_shots_are_coops(reference, eurosat_root):
         assert {split: [sample.key for sample in task.samples(split)] for split in expected} == expected
 
 
-@pytest.mark.parametrize("count", [20, pytest.param(1000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [100, pytest.param(1000, marks=pytest.mark.slow)])
 def test_zero_shot_predictions_are_coops(reference, eurosat_root, count):
     with (reference / "reference/coop_zeroshot_eurosat.csv").open() as file:
         every = list(csv.DictReader(file))
